@@ -66,9 +66,11 @@ class DeviceSettings:
     bf16: bool | None = None
     capture: bool = True
     threads: int | None = None
+    distributed: bool = False
+    processes: int | None = 1  # on this node; None: one for each visible GPU
 
     def __post_init__(self) -> None:
-        require_positive("device", threads=self.threads)
+        require_positive("device", threads=self.threads, processes=self.processes)
 
 
 @dataclass(frozen=True)
