@@ -1,8 +1,11 @@
+import copy
+
 import pytest
 import torch
 from torch import nn
 
 from dkt_lightning.backbones.conv import Conv3, ConvNet
+from dkt_lightning.backbones.first_block import run_layer_by_layer
 from dkt_lightning.backbones.mlp import MLP
 from dkt_lightning.backbones.resnet import ResNet
 
@@ -37,10 +40,42 @@ def test_conv4_is_the_usual_network():
     torch.testing.assert_close(ours(x), usual(x).permute(0, 2, 3, 1).flatten(1))
 
 
+def folded_and_plain(shape, dtype):
+    folded = ConvNet(shape).layers[0].to(dtype)
+    for parameter in folded[1].parameters():  # a negative scale turns the pool's maximum into a minimum
+        nn.init.normal_(parameter)
+    run_layer_by_layer(plain := copy.deepcopy(folded))
+    return folded, plain
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 17, 22)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 1e-3)])
+def test_the_folded_first_block_is_its_layers_in_turn(shape, dtype, tolerance):
+    torch.manual_seed(0)
+    x = 2 + torch.randn(6, *shape, dtype=dtype).cumsum(-1).clamp_min(0) / 4  # smooth, off centre, and partly blank
+    weights, outcomes = torch.randn(6, 64, shape[1] // 2, shape[2] // 2, dtype=dtype), []
+    for block, norm_calls in zip(folded_and_plain(shape, dtype), (0, 1), strict=True):
+        calls = []
+        block[1].register_forward_hook(lambda *_, calls=calls: calls.append(1))
+        (weights * (output := block(x))).mean().backward()
+        outcomes.append([output, *(1000 * p.grad for p in block.parameters()), *block.buffers()])
+        assert len(calls) == norm_calls
+    torch.testing.assert_close(*outcomes, rtol=tolerance, atol=tolerance)
+
+
+def test_the_folded_first_block_rounds_no_worse_in_bf16():
+    torch.manual_seed(0)
+    (folded, plain), x = folded_and_plain((3, 20, 20), torch.float32), torch.randn(8, 3, 20, 20)
+    exact = plain(x)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert folded(x).dtype == torch.bfloat16
+        assert (folded(x) - exact).norm() < 1.5 * (plain(x) - exact).norm()
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_activations_are_channels_last(channels):
-    first_convolution, seen = (backbone := ConvNet((channels, 16, 16))).layers[0][0], []
-    first_convolution.register_forward_hook(lambda _, __, output: seen.append(output))
+    first_pool, seen = (backbone := ConvNet((channels, 16, 16))).layers[0][2], []
+    first_pool.register_forward_hook(lambda _, inputs, __: seen.extend(inputs))
     backbone(torch.randn(2, channels, 16, 16))
     assert seen[0].is_contiguous(memory_format=torch.channels_last)
 

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from dkt_lightning.backbones.base import Backbone, image_shape
+from dkt_lightning.backbones.first_block import FirstBlock
 from dkt_lightning.episode import InputShape
 from dkt_lightning.errors import require_positive
 
@@ -36,7 +37,7 @@ class ConvNet(Convolutional):
         shrink = 2 ** min(pooled, blocks)
         inputs, height, width = image_shape(input_shape, smallest=shrink)
         layers: list[nn.Module] = [
-            nn.Sequential(
+            (nn.Sequential if block else FirstBlock)(
                 nn.Conv2d(channels if block else inputs, channels, 3, padding=1, bias=False),
                 nn.BatchNorm2d(channels),
                 nn.MaxPool2d(2) if block < pooled else nn.Identity(),

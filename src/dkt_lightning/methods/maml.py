@@ -4,6 +4,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
+from dkt_lightning.backbones.first_block import run_layer_by_layer
 from dkt_lightning.episode import Episode, Inputs, TaskSpec, known, map_inputs
 from dkt_lightning.errors import require_positive
 from dkt_lightning.methods.base import Method, SupportMask, SupportTargets, prediction_loss
@@ -27,6 +28,7 @@ class MAML(Method):
     ) -> None:
         require_positive("method", steps=steps, lr=lr)
         super().__init__(backbone)
+        run_layer_by_layer(backbone)  # so that batch norm can be given the support's statistics
         self.steps, self.lr, self.first_order = steps, lr, first_order
         self.classifies = spec.kind == "classification"
         self.head = nn.Linear(feature_width(backbone), 1 if self.classifies else spec.outputs)
