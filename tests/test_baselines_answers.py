@@ -64,6 +64,13 @@ def test_protonet_equals_easyfsl():
         assert_close(ours[i], -scores.square())
 
 
+def test_a_cross_validated_protonet_has_the_mean_loss_of_the_folds():
+    x, y = torch.randn(1, 6, 4), torch.eye(3).repeat(1, 2, 1)
+    plain, crossed = ProtoNet(Identity((4,))), ProtoNet(Identity((4,)), cross_validated=True)
+    folds = [Episode(x[:, :3], y[:, :3], x[:, 3:], y[:, 3:]), Episode(x[:, 3:], y[:, 3:], x[:, :3], y[:, :3])]
+    assert_close(crossed.loss(folds[0]), (plain.loss(folds[0]) + plain.loss(folds[1])) / 2)
+
+
 @pytest.mark.parametrize("spec", [REGRESSION, CLASSES])
 def test_r2d2_equals_scikit_learns_ridge(spec):
     x, y, query = tasks(spec)

@@ -110,6 +110,35 @@ def test_predictive_objective_is_the_evidence_that_a_query_adds():
     torch.testing.assert_close(score, added / 3)
 
 
+def test_cross_validation_is_the_predictive_objective_of_each_fold():
+    gp, z, y, _ = problem("regression", 3)
+    scores = []
+    for support in ([0, 1], [2, 5], [3, 6], [4, 7]):  # the last of the seven queries is never support
+        rest = [place for place in range(9) if place not in support]
+        scores.append(objectives.predictive(gp, Exact(), Episode(z[:, support], y[:, support], z[:, rest], y[:, rest])))
+    score = objectives.cross_validated(gp, Exact(), Episode(z[:, :2], y[:, :2], z[:, 2:], y[:, 2:]))
+    torch.testing.assert_close(score, torch.stack(scores).mean(0))
+
+
+@pytest.mark.parametrize(("way", "shot", "query"), [(5, 1, 3), (3, 2, 5), (2, 5, 16), (4, 3, 2)])
+def test_every_fold_has_the_shots_of_each_class(way, shot, query):
+    x, labels = torch.arange(way * (shot + query)).view(1, -1, 1), torch.eye(way).unsqueeze(0)
+    support_y, query_y = labels.repeat_interleave(shot, 1), labels.repeat_interleave(query, 1)
+    folds = Episode(x[:, : way * shot], support_y, x[:, way * shot :], query_y).folds(classes=True)
+    assert folds.support_y.sum(1).tolist() == [[shot] * way] * (1 + query // shot)
+    assert len(folds.support_x.unique()) == folds.support_x.numel()
+    for support, queries, scored in zip(folds.support_x, folds.query_x, folds.query_mask, strict=True):
+        assert sorted([*support.flatten().tolist(), *queries[scored].tolist()]) == x.flatten().tolist()
+
+
+def test_a_fold_neither_learns_from_padding_nor_scores_a_class_that_it_lacks():
+    z, y = torch.randn(1, 6, 3), torch.eye(2)[[0, 1, 0, 0, 1, 1]].unsqueeze(0)
+    real = torch.tensor([True, True, True, False]).view(1, 4, 1)
+    folds = Episode(z[:, :2], y[:, :2], z[:, 2:], y[:, 2:], query_mask=real).folds(classes=True)
+    assert folds.support_mask[..., 0].tolist() == [[True, True], [True, True], [True, False]]
+    assert folds.query_mask[..., 0].int().tolist() == [[0, 0, 1, 1, 1, 0], [1, 1, 0, 1, 0, 0], [1, 0, 1, 0, 0, 0]]
+
+
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.booleans(), min_size=27, max_size=27), st.booleans())
 def test_masked_values_count_for_nothing(flags, whole_points):

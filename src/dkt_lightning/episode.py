@@ -92,6 +92,33 @@ class Episode:
         support_x, query_x = map_inputs(lambda t: t[:, :size], x), map_inputs(lambda t: t[:, size:], x)
         return replace(self, support_x=support_x, query_x=query_x)
 
+    def folds(self, classes: bool) -> "Episode":
+        """Each episode as 1 + Q // S episodes, in which the support and then S of the queries are the support.
+
+        Every other point is a query, unless it is of one of the `classes` that the support lacks. The S queries
+        are evenly spaced, so where queries come class by class, each class gives as many.
+        """
+        size, queries, device = self.support_y.shape[1], self.query_y.shape[1], self.support_y.device
+        first = torch.arange(size, device=device)
+        others = size + first * queries // size + torch.arange(queries // size, device=device).unsqueeze(1)
+        chosen = torch.cat([first.unsqueeze(0), others])
+        mask = torch.ones_like(self.y[..., :1], dtype=torch.bool) if (given := self.mask) is None else given
+
+        def support(values: Tensor) -> Tensor:
+            return values[:, chosen].flatten(0, 1)
+
+        def query(values: Tensor) -> Tensor:
+            return values.unsqueeze(1).expand(-1, len(chosen), *values.shape[1:]).flatten(0, 1)
+
+        is_query = (torch.arange(size + queries, device=device) != chosen.unsqueeze(-1)).all(1).unsqueeze(-1)
+        scored = (mask.unsqueeze(1) & is_query).flatten(0, 1)
+        x, y = self.x, self.y
+        if classes:
+            labels = known(y, mask)
+            scored = scored & (query(labels) @ support(labels).sum(1).unsqueeze(-1) > 0)
+        support_mask = None if given is None else support(mask)
+        return Episode(map_inputs(support, x), support(y), map_inputs(query, x), query(y), support_mask, scored)
+
 
 def observed(y: Float[Tensor, "*points C"], mask: Bool[Tensor, "*points #C"] | None) -> Bool[Tensor, "*points C"]:
     """The mask in the shape of `y`, all True where there is none."""

@@ -29,6 +29,15 @@ def predictive(gp: GP, inference: Inference, episode: Episode) -> Float[Tensor, 
     return masked_mean(log_prob, mask_for(log_prob, episode.query_mask))
 
 
+def cross_validated(gp: GP, inference: Inference, episode: Episode) -> Float[Tensor, " B"]:
+    """`predictive`, averaged over folds of the episode that are each the support in turn.
+
+    The features are computed once, so the further folds cost next to nothing and make the gradient less noisy.
+    """
+    scores = predictive(gp, inference, episode.folds(gp.likelihood.classifies))
+    return scores.view(len(episode.support_y), -1).mean(1)
+
+
 def loo(gp: GP, inference: Inference, episode: Episode) -> Float[Tensor, " B"]:
     """log p(y_i | x_i, all other points) of support and query together.
 

@@ -85,7 +85,10 @@ class FeatureMethod(Method):
 
     def loss(self, batch: Any) -> Float[Tensor, ""]:
         """By default, the error on an episode's queries after adapting to its support."""
-        episode: Episode = batch.with_inputs(self.embed(batch.x))
+        return self.query_loss(batch.with_inputs(self.embed(batch.x)))
+
+    def query_loss(self, episode: Episode) -> Float[Tensor, ""]:
+        """That error, on an episode of embedded inputs."""
         predict = self.adapt_features(cast(Tensor, episode.support_x), episode.support_y, episode.support_mask)
         return prediction_loss(predict(cast(Tensor, episode.query_x)), episode.query_y, episode.query_mask).mean()
 
