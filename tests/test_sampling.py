@@ -120,6 +120,15 @@ def test_a_flip_is_the_centre_crop_or_its_mirror():
     assert (same ^ mirrored).all() and 75 < same.sum() < 125
 
 
+def test_slant_and_zoom_are_the_affine_map_of_their_dice():
+    image_format, images = ImageFormat(28, margin=1.0), torch.rand(5, 3, 28, 28)
+    slant, zoom = draws(0, 1).uniform("pose", 5, 2, low=-1.0)[0].T
+    maps = torch.tensor([[[1, 0.5 * shear, 0], [0, 1, 0]] for shear in slant]) / (0.15 * (zoom + 1)).exp().view(5, 1, 1)
+    grid = torch.nn.functional.affine_grid(maps, images.shape, align_corners=False)
+    expected = torch.nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    torch.testing.assert_close(Augment(slant=0.5, zoom=0.3)(images, draws(0, 1), image_format), expected)
+
+
 def test_jitter_equals_torchvisions():
     images = torch.rand(1, 3, 23, 23)
     brightness, contrast, colour = (1 + 0.4 * draws(0, 1).uniform("augment", 1, 16, low=-1.0)[0, 0, 13:]).tolist()

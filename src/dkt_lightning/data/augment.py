@@ -26,9 +26,11 @@ class Augment:
     jitter: float = 0.0  # brightness, contrast and colour factors within 1 +- jitter
     warp: float = 0.0  # rotation in radians, shear, log-scale and shift in half-widths, each within +- warp
     thicken: float = 0.0  # the share of images whose dark strokes grow, by up to a pixel on each side
+    slant: float = 0.0  # a further shear, within +- slant
+    zoom: float = 0.0  # enlarge by a factor of up to exp(zoom)
 
     def __post_init__(self) -> None:
-        for key in ("crop", "jitter", "warp", "thicken"):
+        for key in ("crop", "jitter", "warp", "thicken", "slant", "zoom"):
             if not 0 <= (getattr(self, key) or 0) <= 1:
                 raise UserError(f"dataset.augment.{key} must be from 0 to 1, not {getattr(self, key)}.")
 
@@ -37,8 +39,9 @@ class Augment:
         dice = draws.uniform("augment", len(images) // len(draws.keys), 16, low=-1.0).flatten(0, 1)
         if self.thicken:
             images = self._thicken(images, dice[:, :2])
-        if self.crop is not None or self.flip or self.warp:
-            images = self._resample(images, dice[:, 2:13], image_format)
+        if self.crop is not None or self.flip or self.warp or self.slant or self.zoom:
+            pose = draws.uniform("pose", len(images) // len(draws.keys), 2, low=-1.0).flatten(0, 1)
+            images = self._resample(images, torch.cat([pose, dice[:, 2:13]], 1), image_format)
         else:
             images = image_format.crop(images)
         return self._jitter(images, dice[:, 13:]) if self.jitter else images
@@ -49,13 +52,16 @@ class Augment:
         return images.lerp(darkest_neighbour, amount * (chance < self.thicken))
 
     def _resample(self, images: Images, dice: Dice, image_format: ImageFormat) -> Crops:
-        """Crop, flip and warp are one affine map, so each pixel is interpolated once."""
-        area, aspect, across, down, mirror, *warps = dice.T[..., None, None]
+        """All changes of geometry are one affine map, so each pixel is interpolated once."""
+        slant, zoom, area, aspect, across, down, mirror, *warps = dice.T[..., None, None]
         size = image_format.size
         steps = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=images.device)
         x, y = steps.expand(len(images), size, size), steps.unsqueeze(1).expand(len(images), size, size)
         if self.flip:
             x = x * mirror.sign()
+        if self.slant or self.zoom:
+            shrink = (-self.zoom * (zoom + 1) / 2).exp()
+            x, y = (x + self.slant * slant * y) * shrink, y * shrink
         if self.warp:
             angle, shear, wider, taller, right, lower = (self.warp * die for die in warps)
             x, y = (x + shear * y) * wider.exp(), y * taller.exp()
