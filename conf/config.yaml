@@ -30,9 +30,9 @@ shots:
   train_query: 16  # or as many as the smallest class allows
 
 train:
-  episodes: 20000  # methods that train on rows see as many examples
+  episodes: 20000  # over all ranks; methods that train on rows see as many examples
   epochs: null  # for methods that train on rows, passes over the data instead
-  episodes_per_step: 1
+  episodes_per_step: 1  # on each rank
   lr: 0.001
   gp_lr: 0.001
   weight_decay: 0.0  # decoupled, and not on the GP
@@ -40,6 +40,7 @@ train:
   clip: null  # the largest gradient norm
   validations: 10  # evenly spaced; each writes a checkpoint
   logs: 100  # evenly spaced; the only times that the host waits for the device
+  checkpoint_seconds: 60  # the longest time between two checkpoints; null: only at validations and when stopped
 
 val:
   episodes: 600

@@ -12,6 +12,14 @@ class NonFiniteError(UserError):
     """Training or prediction produced NaN or infinity. The message names where it arose."""
 
 
+class DiskFullError(UserError, OSError):
+    """A file could not be written for lack of room. The message names it."""
+
+
+class LostRankError(UserError):
+    """Another process of the run has gone. The run can be continued."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to `word`, or else lists the first few."""
     choices = sorted(known)

@@ -7,6 +7,22 @@ from dkt_lightning import options
 from dkt_lightning.errors import UserError, require_positive
 from dkt_lightning.options import Config
 
+# Keys that the first release lacked, each with the value at which a run is what it was then. That must also be the
+# key's default below, which is what an old run resumes with.
+ADDED_KEYS: Config = {"device.distributed": False, "device.processes": 1}
+# A run is the same run whatever these are.
+OPERATIONAL_KEYS = ("logger", "resume", "data_dir", "train.checkpoint_seconds", "device.timeout")
+
+
+def defining(config: Config, prefix: str = "") -> Config:
+    """The part of a config that decides its run's outcome, equal for one command under any release."""
+    added = {key.removeprefix(prefix): value for key, value in ADDED_KEYS.items() if key.startswith(prefix)}
+    return {
+        key: defining(value, f"{prefix}{key}.") if isinstance(value, dict) else value
+        for key, value in ({key: value for key, value in added.items() if "." not in key} | config).items()
+        if f"{prefix}{key}" not in OPERATIONAL_KEYS
+    }
+
 
 @dataclass(frozen=True)
 class ShotSettings:
@@ -33,9 +49,10 @@ class TrainSettings:
     clip: float | None = None
     validations: int = 10
     logs: int = 100
+    checkpoint_seconds: float | None = 60.0
 
     def __post_init__(self) -> None:
-        keys = ("epochs", "episodes_per_step", "clip", "validations", "logs")
+        keys = ("epochs", "episodes_per_step", "clip", "validations", "logs", "checkpoint_seconds")
         require_positive("train", **{key: getattr(self, key) for key in keys})
         for key in ("episodes", "lr", "gp_lr", "weight_decay"):
             if not getattr(self, key) >= 0:
@@ -68,9 +85,10 @@ class DeviceSettings:
     threads: int | None = None
     distributed: bool = False
     processes: int | None = 1  # on this node; None: one for each visible GPU
+    timeout: float = 1800.0  # seconds that a rank waits for the others
 
     def __post_init__(self) -> None:
-        require_positive("device", threads=self.threads, processes=self.processes)
+        require_positive("device", threads=self.threads, processes=self.processes, timeout=self.timeout)
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,12 @@ class Examiner:
 
     def __call__(self, shots: Shots | None = None, count: int | None = None) -> Iterator[tuple[Episode, Predictive]]:
         """Batches of episodes with their predictions, in the condition's size and number unless told."""
-        condition = replace(self.condition, shots=shots or self.condition.shots, count=count or self.condition.count)
-        start, size = 0, 1
+        return self.over(range(count or self.condition.count), shots)
+
+    def over(self, numbers: range, shots: Shots | None = None) -> Iterator[tuple[Episode, Predictive]]:
+        """The batches of the episodes with these numbers, such as one rank's share."""
+        condition = replace(self.condition, shots=shots or self.condition.shots, count=numbers.stop)
+        start, size = numbers.start, 1
         while start < condition.count:
             with torch.no_grad():
                 episode = condition.tasks.sample(condition.draws(start, start + size), condition.shots)

@@ -1,13 +1,14 @@
-"""The progress bar and the checkpoint."""
+"""The progress bar."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 from tqdm import tqdm
 
-from dkt_lightning.files import atomic
+from dkt_lightning.training.checkpoint import LastCheckpoint
+
+__all__ = ["LastCheckpoint", "Progress"]
 
 
 class Progress(Callback):
@@ -38,14 +39,3 @@ class Progress(Callback):
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
         if self.bar is not None:
             self.bar.close()
-
-
-class LastCheckpoint(Callback):
-    """Saves after every validation. Lightning's `save_last` goes stale when the monitored score stalls."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        with atomic(self.path) as scratch:
-            trainer.save_checkpoint(scratch, weights_only=False)

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 log = logging.getLogger(__name__)
 WARM_UP_STEPS = 3
+Action = Callable[[], None]
 
 
 class HostReads(TorchDispatchMode):
@@ -61,16 +62,24 @@ class Replay:
     """Calls `step` once a call: eagerly for a few warm-up steps, and from then on as a graph if it can.
 
     A graph does not keep the tensors that it reads alive. Holding `step`, which owns them all, does.
+
+    A step of several ranks also comes as its three `stages`. The first and the last become a graph each, and the
+    exchange between them stays eager, so that ranks that replay and ranks that could not capture still match.
     """
 
-    def __init__(self, step: Callable[[], None], enabled: bool) -> None:
+    def __init__(self, step: Action, enabled: bool, stages: tuple[Action, Action, Action] | None = None) -> None:
         self.step = step
+        self.first, self.exchange, self.last = stages or (step, None, None)
         self.warm_ups_left = WARM_UP_STEPS if enabled else 0
         self.graph: Any = None
+        self.last_graph: Any = None
 
     def __call__(self) -> None:
         if self.graph is not None:
             self.graph.replay()
+            if self.exchange:
+                self.exchange()
+                self.last_graph.replay()
         elif self.warm_ups_left:
             self._warm_up()
         else:
@@ -80,8 +89,13 @@ class Replay:
         """Real steps, on a side stream as capture requires. The last shows whether a step waits for the host."""
         stream, reads = torch.cuda.Stream(), HostReads()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream), reads:
-            self.step()
+        with torch.cuda.stream(stream):
+            with reads:
+                self.first()
+            if self.exchange and self.last:
+                self.exchange()
+                with reads:
+                    self.last()
         torch.cuda.current_stream().wait_stream(stream)
         self.warm_ups_left -= 1
         if self.warm_ups_left:
@@ -93,10 +107,14 @@ class Replay:
                 ", ".join(sorted(set(reads.found))),
             )
             return
-        graph = torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.graph(graph):  # records the step without running it
-                self.step()
-            self.graph = graph
+            self.graph, self.last_graph = self._record(self.first), self.last and self._record(self.last)
         except RuntimeError as error:
             log.warning("Training eagerly, without a CUDA graph: capture failed (%s).", str(error).splitlines()[0])
+
+    def _record(self, stage: Action) -> Any:
+        """Records without running. NCCL's watchdog thread goes on calling CUDA meanwhile, which must be allowed."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local" if self.exchange else "global"):
+            stage()
+        return graph

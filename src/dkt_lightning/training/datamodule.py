@@ -23,6 +23,7 @@ from dkt_lightning.errors import UserError
 from dkt_lightning.evaluation.episodes import Condition
 from dkt_lightning.methods.base import Method
 from dkt_lightning.settings import Settings
+from dkt_lightning.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
 
@@ -30,17 +31,26 @@ log = logging.getLogger(__name__)
 class EpisodicDataModule(LightningDataModule):
     """Splits are loaded on first use. One Lightning epoch is the stretch between two validations."""
 
-    def __init__(self, source: TaskSource, settings: Settings, method: Method, device: torch.device) -> None:
+    def __init__(
+        self, source: TaskSource, settings: Settings, method: Method, device: torch.device, ranks: Ranks | None = None
+    ) -> None:
         super().__init__()
-        self.source, self.settings, self.device = source, settings, device
+        self.source, self.settings, self.device, self.ranks = source, settings, device, ranks or Ranks()
         self.batch_rows, self.meta_learns = method.batch_rows, method.meta_learns
+        self.logged = 0
 
     @cached_property
     def batch_size(self) -> int:
-        """A dataset without tasks that fits in one minibatch is seen whole at every step."""
+        """On each rank. A dataset without tasks that fits in one minibatch is seen whole at every step."""
         if self.batch_rows:
             return self.batch_rows if self.source.has_tasks else min(self.batch_rows, self.train_tasks.examples or 1)
-        return max(1, min(self.settings.train.episodes_per_step, self.settings.train.episodes))
+        return max(1, min(self.settings.train.episodes_per_step, self.settings.train.episodes // self.ranks.size))
+
+    @cached_property
+    def batches_per_step(self) -> int:
+        """One for each rank, unless one batch is the whole dataset. Every rank then has that, and it counts once."""
+        whole = not self.source.has_tasks and self.batch_size == self.train_tasks.examples
+        return 1 if whole else self.ranks.size
 
     @cached_property
     def train_tasks(self) -> Tasks:
@@ -56,12 +66,13 @@ class EpisodicDataModule(LightningDataModule):
 
     @cached_property
     def episodes_per_step(self) -> float:
-        """Rows count as the episodes that hold as many examples. Without tasks, a minibatch counts as one."""
+        """Over all ranks. Rows count as the episodes of as many examples. Without tasks, a minibatch is one."""
         if not self.source.has_tasks:
-            return 1
+            return self.batches_per_step
         shots = self.train_shots
         examples = (shots.shot + shots.query) * (shots.way if self.source.spec.kind == "classification" else 1)
-        return self.batch_size / examples if self.batch_rows else self.batch_size
+        size = self.batch_size * self.batches_per_step
+        return size / examples if self.batch_rows else size
 
     @cached_property
     def steps(self) -> int:
@@ -72,11 +83,15 @@ class EpisodicDataModule(LightningDataModule):
             return max(1, int(train.episodes / self.episodes_per_step + 1e-6))
         if self.train_tasks.examples is None:
             raise UserError("This dataset is generated afresh and has no epochs. Set train.episodes instead.")
-        return math.ceil(train.epochs * self.train_tasks.examples / self.batch_size)
+        return math.ceil(train.epochs * self.train_tasks.examples / (self.batch_size * self.batches_per_step))
 
     @cached_property
     def periods(self) -> list[range]:
         return _divide(range(self.steps), self.settings.train.validations)
+
+    @cached_property
+    def periods_left(self) -> list[range]:
+        return self.periods
 
     @property
     def validates(self) -> bool:
@@ -97,15 +112,24 @@ class EpisodicDataModule(LightningDataModule):
         return round(steps * self.episodes_per_step) if steps else 0
 
     def batch_at(self, step: Int[Tensor, ""]) -> Episode | Rows:
-        """The training batch, as a function of the seed and the step alone."""
-        numbers = step * self.batch_size + torch.arange(self.batch_size, device=step.device)
+        """This rank's training batch, as a function of the seed and the step alone."""
+        size, batches = self.batch_size, self.batches_per_step
+        first = self.ranks.rank % batches * size
+        numbers = step * (batches * size) + torch.arange(first, first + size, device=step.device)
         draws = Draws.of(self.settings.seed, "train", numbers)
         return self.train_tasks.rows(draws) if self.batch_rows else self.train_tasks.sample(draws, self.train_shots)
 
+    def continue_from(self, logged: int, validated: int) -> None:
+        """Leave out the steps that a checkpoint has logged, and the periods that it has validated."""
+        self.logged = logged
+        self.periods_left = [period for period in self.periods if period.stop > validated]
+
     def train_dataloader(self) -> "_Items":
+        """The ranges between two logs. An empty one leads to a validation that was cut short."""
         assert self.trainer is not None
-        period = self.periods[min(self.trainer.current_epoch, len(self.periods) - 1)]
-        return _Items(_divide(period, math.ceil(self.settings.train.logs / len(self.periods))))
+        period = self.periods_left[min(self.trainer.current_epoch, len(self.periods_left) - 1)]
+        ranges = _divide(period, math.ceil(self.settings.train.logs / len(self.periods)))
+        return _Items([steps for steps in ranges if steps.stop > self.logged] or [range(period.stop, period.stop)])
 
     def val_dataloader(self) -> "_Items":
         return _Items([self.validation] if self.validates else [])

@@ -13,6 +13,7 @@ from dkt_lightning.methods.dkt import DKT
 from dkt_lightning.methods.latent_gp import LatentGP
 
 SLOWER = "Lower train.lr and train.gp_lr, or set train.clip."
+UNREPEATED = f"the loss or its gradient was not finite, in a way that did not repeat. {SLOWER}"
 
 
 @torch.enable_grad()
@@ -47,7 +48,7 @@ def diagnose(method: Method, batch: Any) -> str:
     for name, parameter in method.named_parameters():
         if parameter.grad is not None and not _finite(parameter.grad.norm()):
             return f"the gradient of '{name}' is not finite. {SLOWER}"
-    return f"the loss or its gradient was not finite, in a way that did not repeat. {SLOWER}"
+    return UNREPEATED
 
 
 def _diagnose_gp(method: DKT, batch: Any) -> str:

@@ -9,13 +9,18 @@ from dkt_lightning.errors import UserError
 from dkt_lightning.settings import DeviceSettings
 
 
-def choose_device(settings: DeviceSettings) -> torch.device:
+def choose_device(settings: DeviceSettings, local_rank: int = 0) -> torch.device:
     """CUDA or the CPU. Apple's GPUs have no float64, which inference uses."""
     if settings.accelerator == "gpu" and not torch.cuda.is_available():
-        raise UserError("device=gpu was asked for, and PyTorch finds no CUDA device. Use device=cpu or device=auto.")
-    return (
-        torch.device("cuda", 0) if settings.accelerator != "cpu" and torch.cuda.is_available() else torch.device("cpu")
-    )
+        asked, instead = ("ddp", "ddp_cpu") if settings.distributed else ("gpu", "cpu")
+        raise UserError(
+            f"device={asked} was asked for, and PyTorch finds no CUDA device. Use device={instead} or device=auto."
+        )
+    if settings.accelerator == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if local_rank >= (visible := torch.cuda.device_count()):
+        raise UserError(f"This node has more ranks than its {visible} visible GPUs. Lower device.processes.")
+    return torch.device("cuda", local_rank)
 
 
 def tune_process(settings: DeviceSettings) -> None:
@@ -29,6 +34,16 @@ def tune_process(settings: DeviceSettings) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def generator_states(device: torch.device) -> list[torch.Tensor]:
+    return [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+
+
+def restore_generators(states: list[torch.Tensor], device: torch.device) -> None:
+    torch.set_rng_state(states[0])
+    if device.type == "cuda" and len(states) > 1:
+        torch.cuda.set_rng_state(states[1], device)
 
 
 def describe(device: torch.device) -> str:
