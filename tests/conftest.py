@@ -2,7 +2,12 @@
 
 import json
 import os
+import signal
 import struct
+import subprocess
+import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +62,65 @@ def dkt(capsys, monkeypatch, tmp_path):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+class Command(subprocess.Popen):
+    """A command in a process group of its own, as a shell would start it."""
+
+    PATIENCE = 300
+
+    def finish(self):
+        """Its outcome, once it has ended and so has every process that it gave its output to."""
+        out, err = self.communicate(timeout=self.PATIENCE)
+        return Outcome(self.returncode, out, err)
+
+    def until(self, condition):
+        deadline = time.monotonic() + self.PATIENCE
+        while not (found := condition()):
+            assert self.poll() is None or condition(), self.finish()
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        return found
+
+    def started(self, folder, rank=0):
+        """What a job of stand_in.py has noted, once it has."""
+        self.until(Path(folder, f"started-{rank}.json").exists)
+        return json.loads(Path(folder, f"started-{rank}.json").read_text())
+
+
+@pytest.fixture
+def python(monkeypatch, tmp_path):
+    """Starts `python -m MODULE ...` in an empty directory, with extra environment variables (None removes one)."""
+    monkeypatch.chdir(tmp_path)
+    commands = []
+
+    def start(*arguments, **variables):
+        variables = {"PYTHONPATH": Path(__file__).parent, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": 1} | variables
+        environment = {name: str(value) for name, value in (dict(os.environ) | variables).items() if value is not None}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        line = [sys.executable, "-m", *map(str, arguments)]
+        commands.append(Command(line, env=environment, start_new_session=True, **pipes))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        if command.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(command.pid, signal.SIGKILL)
+            command.wait()
+
+
+@pytest.fixture
+def program(tmp_path):
+    """Writes a shell script that stands in for a program, and returns the PATH that finds it."""
+
+    def write(name, script):
+        (file := tmp_path / "bin" / name).parent.mkdir(exist_ok=True)
+        file.write_text(f"#!/bin/sh\n{script}\n")
+        file.chmod(0o755)
+        return f"{file.parent}{os.pathsep}{os.environ['PATH']}"
+
+    return write
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`dkt evaluate`: test a saved model on any dataset or shot setting."""
 
-from dkt_lightning.cli.launch import Job, launch, split_arguments
+from dkt_lightning.cli.job import Job
+from dkt_lightning.cli.launch import launch, split_arguments
 from dkt_lightning.cli.overrides import key_of
 from dkt_lightning.errors import UserError
 from dkt_lightning.options import Config

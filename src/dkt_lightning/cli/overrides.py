@@ -62,6 +62,10 @@ def explain(error: Exception) -> str:
         return f"Cannot read {error.override}. Odd names need Hydra's quotes, inside the shell's: \"{key}='{value}'\""
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.partition("/")
+        if error.missing_cfg_file == "hydra/sweeper/optuna":
+            return "A search needs Optuna. Install the `sweeps` extra, as with pip install -e '.[sweeps]'."
+        if group == "hydra":
+            group, _, name = error.missing_cfg_file.rpartition("/")
         return f"There is no option {group}={name}. {suggest(name, {*options.names(group), *(error.options or ())})}"
     if group_and_value := re.search(r"Config group override must be a string.*|Could not override '(.+?)'", text):
         if (key := group_and_value[1]) is None:
@@ -73,6 +77,8 @@ def explain(error: Exception) -> str:
         return f"There is no key '{key}'. {suggest(key, known)}"
     if ambiguous := re.search(r"Ambiguous value for argument '(.+)'", text):
         return f"{ambiguous[1]} has several values. Add -m to sweep over them, or write a list as [a,b]."
+    if "BasicSweeper does not support" in text:
+        return "An interval is for a search. Add hydra/sweeper=optuna, or list the values."
     return text.strip().split("\n\n")[0]
 
 

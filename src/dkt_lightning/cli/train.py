@@ -4,9 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-from dkt_lightning.cli.launch import Job, launch, split_arguments
+from dkt_lightning.cli.execute import run_alone
+from dkt_lightning.cli.job import Job
+from dkt_lightning.cli.launch import launch, split_arguments
 from dkt_lightning.cli.overrides import key_of
-from dkt_lightning.cli.summary import summarise
 from dkt_lightning.errors import UserError
 from dkt_lightning.options import Config
 from dkt_lightning.run_directory import RunDirectory
@@ -29,7 +30,7 @@ def main(argv: list[str]) -> None:
     directory = Path(overrides[0].partition("=")[2].strip("'\"")).expanduser()
     if (config := RunDirectory(directory).config()) is None or config["model"]:
         raise UserError(f"There is no training run to resume in {directory}. Give the directory that it wrote to.")
-    print(summarise(_train(Job(config, directory, [], arguments.trust_code)), directory))
+    run_alone(_train, Job(config, directory, [], arguments.trust_code))
 
 
 def _train(job: Job) -> Config:
@@ -37,8 +38,4 @@ def _train(job: Job) -> Config:
         raise UserError("model=RUN is for `dkt evaluate`. To start training from its weights, use init_from=RUN.")
     from dkt_lightning import run
 
-    try:
-        return run.train(job.config, job.directory, job.trust_code)
-    except KeyboardInterrupt:
-        print(f"\nTo go on from the last validation: dkt train 'resume={job.directory}'", file=sys.stderr)
-        raise
+    return run.train(job.config, job.directory, job.trust_code)
