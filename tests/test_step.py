@@ -16,6 +16,7 @@ from dkt_lightning.errors import NonFiniteError
 from dkt_lightning.settings import Settings
 from dkt_lightning.training.capture import WARM_UP_STEPS, HostReads, Replay
 from dkt_lightning.training.datamodule import EpisodicDataModule
+from dkt_lightning.training.ranks import Ranks
 from dkt_lightning.training.step import TrainingStep, make_optimizer
 
 STOCK_RBF = ["dataset=sines", "kernel=linear", "kernel._target_=gpytorch.kernels.RBFKernel"]
@@ -171,6 +172,18 @@ def test_a_clean_step_is_captured_after_warming_up(make_step, pretend_cuda):
     assert pretend_cuda.graph.call_count == 1 and pretend_cuda.CUDAGraph().replay.call_count == 2
 
 
+def test_a_step_of_several_ranks_is_two_graphs_around_its_exchange(make_step, small_images, pretend_cuda):
+    step, calls = make_step("dataset=omniglot", *small_images), mock.Mock()
+    step.ranks = Ranks(size=2)
+    step.ranks.add_up = lambda vectors: calls.exchange(vectors[0].sum().item())  # a real one reads on the host too
+    pretend_cuda.CUDAGraph.side_effect = [calls.first, calls.last]
+    replay = Replay(step, True, (step.backward, step.exchange, step.update))
+    for _ in range(WARM_UP_STEPS + 1):
+        replay()
+    made = [name for name, *_ in calls.mock_calls]
+    assert made == ["exchange"] * WARM_UP_STEPS + ["first.replay", "exchange", "last.replay"]
+
+
 def test_a_stock_kernel_runs_eagerly_and_says_so(make_step, pretend_cuda, caplog):
     replay = Replay(step := make_step(*STOCK_RBF), enabled=True)
     for _ in range(WARM_UP_STEPS + 2):
@@ -179,6 +192,7 @@ def test_a_stock_kernel_runs_eagerly_and_says_so(make_step, pretend_cuda, caplog
     assert "Training eagerly" in caplog.text and "equal" in caplog.text
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("dataset", ["sines", "omniglot_emnist", "mini_imagenet"])
 def test_the_captured_step_gives_the_eager_steps_losses(make_step, small_images, dataset):

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
+
+from dkt_lightning.run_directory import RunDirectory
+from dkt_lightning.settings import ADDED_KEYS, OPERATIONAL_KEYS, Settings
 
 TABLES = "--support support.csv --query query.csv"
 PREDICT = {
@@ -15,6 +19,10 @@ PREDICT = {
     "latent": "--query query.csv",
     "images": "--support data/images --query data/images/0",
 }
+SINES = (
+    "dataset=sines backbone.hidden=[4] train.episodes=64 train.validations=2 train.logs=1 val.episodes=3 "
+    "test.episodes=3 logger=csv hydra.run.dir=sines"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +42,36 @@ def test_a_checkpoint_gives_its_runs_result(dkt):
     Path("sines/results.json").unlink()
     assert dkt("train", "resume=sines").status == 0
     assert json.loads(Path("sines/results.json").read_text())["test"]["mse"] == pytest.approx(then["test"]["mse"], 1e-3)
+
+
+def test_a_checkpoint_keeps_its_curves_even_if_their_last_row_is_cut_short(dkt):
+    then = pd.read_csv("sines/metrics.csv")
+    Path("sines/results.json").unlink()
+    Path("sines/metrics.csv").write_bytes(Path("sines/metrics.csv").read_bytes()[:-30])
+    outcome = dkt("train", "resume=sines")
+    assert outcome.status == 0 and "metrics.csv is damaged" in outcome.err
+    pd.testing.assert_frame_equal(pd.read_csv("sines/metrics.csv")[:1], then[:1])
+
+
+def test_the_command_of_a_finished_run_skips_it(dkt):
+    outcome = dkt("train", *SINES.split())
+    assert outcome.status == 0 and "Skipping" in outcome.err
+
+
+@pytest.mark.parametrize("run", PREDICT)
+def test_added_keys_do_not_make_another_run(compose, tmp_path, run):
+    """Every key of the settings that today's configs have and a stored one lacks must be declared."""
+    old, today = RunDirectory(tmp_path / run).config(), compose(f"dataset={run if run == 'sines' else 'cub'}")
+    new = old | {group: today[group] | old[group] for group in ("shots", "train", "val", "test", "device")}
+    added = {f"{group}.{key}" for group in new if new[group] != old[group] for key in new[group].keys() - old[group]}
+    assert added | (today.keys() - old.keys()) <= {*ADDED_KEYS, *OPERATIONAL_KEYS}
+    for key, neutral in ADDED_KEYS.items():
+        group, name = key.split(".")
+        if group in Settings.__annotations__:  # what the stored run resumes with
+            assert getattr(getattr(Settings.of(old), group), name) == neutral
+            new[group] = new[group] | {name: neutral}
+    with RunDirectory(tmp_path / run).claim(new | {"data_dir": str(tmp_path / "data")}):
+        assert yaml.safe_load((tmp_path / run / "config.yaml").read_text()) == old
 
 
 def test_results_are_reported(dkt):

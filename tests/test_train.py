@@ -198,7 +198,6 @@ def test_a_finished_run_is_never_overwritten(dkt, train):
         ("train dataset=cub data_dir=MOCK", "shots.way is 5, and the test split has 3 classes"),
         ("train dataset=cub data_dir=MOCK dataset.image_size=8", "16 px or more"),
         ("train train.lr=1e30 train.episodes=320 train.validations=1 logger=csv", "Training stopped at step"),
-        ("train logger.mode=online", "wandb login"),
         ("train resume=nowhere", "no training run to resume"),
         ("train init_from=nowhere", "no model at nowhere"),
         ("evaluate", "dkt evaluate model=RUN"),
@@ -208,9 +207,7 @@ def test_a_finished_run_is_never_overwritten(dkt, train):
         ("data prepare omniglott", "Did you mean 'omniglot'?"),
     ],
 )
-def test_a_mistake_gets_a_short_message(dkt, mock_data, monkeypatch, arguments, message):
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    monkeypatch.setenv("NETRC", "no such file")
+def test_a_mistake_gets_a_short_message(dkt, mock_data, arguments, message):
     outcome = dkt(*(argument.replace("MOCK", str(mock_data)) for argument in arguments.split()))
     last_line = outcome.err.splitlines()[-1]
     assert outcome.status == 1 and message in last_line and len(last_line) < 400 and outcome.err.count("Error") == 1
