@@ -226,3 +226,14 @@ def test_mistakes_name_their_key():
     frozen.frozen = True
     with pytest.raises(UserError, match=r"backbone\.frozen=false"):
         build("classification", "maml", frozen)
+
+
+def test_one_row_a_step_is_refused_only_where_batch_norm_has_a_single_value():
+    method = options.builtin("method", "feature_transfer") | {"batch_rows": 1}
+    recipe = {"method": method, "backbone": options.builtin("backbone", "resnet10")}
+    model = assemble(recipe, TaskSpec("classification", (3, 32, 32), 2))
+    with torch.no_grad():
+        assert model.loss(Rows(torch.randn(1, 3, 40, 40), torch.eye(2)[:1])).isfinite()
+        with pytest.raises(UserError, match=r"method\.batch_rows to 2"):
+            model.loss(batch := Rows(torch.randn(1, 3, 32, 32), torch.eye(2)[:1]))
+        assert model.eval().loss(batch).isfinite()

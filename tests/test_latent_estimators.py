@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import special, stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.utils import estimator_checks
 
 from dkt_lightning import DKTClassifier, DKTRegressor, LatentGPClassifier, LatentGPRegressor, load
+from dkt_lightning.episode import TaskSpec
 from dkt_lightning.errors import UserError
-from dkt_lightning.gp.likelihoods import Likelihood
+from dkt_lightning.gp.likelihoods import Gaussian, Likelihood, Mixed, Poisson
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-3, 3, (120, 1))
@@ -108,3 +110,39 @@ def test_student_t_ignores_outliers_and_has_its_own_quantiles():
 def test_a_few_shot_softmax_needs_no_prior():
     labels = np.digitize(X[:, 0], [-1, 1])
     assert DKTClassifier(likelihood="softmax").fit(X[:24], labels[:24]).score(X, labels) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y", "message"),
+    [
+        (DKTClassifier(likelihood=Gaussian()), WAVE > 0, "likelihood='gaussian'"),
+        (DKTClassifier(likelihood=Poisson(TaskSpec("regression", (1,), 1))), WAVE > 0, "is for regression"),
+        (DKTRegressor(likelihood=Mixed(TaskSpec("regression", (1,), 1))), np.c_[WAVE, WAVE], "made for 1 target"),
+        (DKTRegressor(likelihood=Gaussian(3)), np.c_[WAVE, WAVE], "made for 3 target"),
+    ],
+)
+def test_a_likelihood_made_for_other_tasks_is_refused(estimator, y, message):
+    with pytest.raises(UserError, match=message):
+        estimator.fit(X, y)
+
+
+def test_a_target_of_arrays_that_has_no_values_is_named():
+    with pytest.raises(UserError, match="'y1' has no values"):
+        LatentGPRegressor().fit(X.reshape(-1, 2, 3), np.c_[WAVE[:20], np.full(20, np.nan)])
+
+
+@pytest.mark.parametrize("estimator", [DKTRegressor(), LatentGPRegressor(steps=1, inducing=2)])
+def test_rows_that_a_density_of_the_whole_point_cannot_use_are_reported(estimator, caplog):
+    estimator.set_params(likelihood=lambda y, f: -((y - f) ** 2).sum(1))
+    y = np.array([[0.1, np.nan], [np.nan, 0.2], [0.3, 0.4]])
+    with pytest.raises(UserError, match="no row has them all"):
+        estimator.fit(X[:2], y[:2])
+    estimator.fit(X[:3], y)
+    assert "2 row(s) that lack one" in caplog.text
+
+
+def test_the_callers_inference_mode_changes_nothing(tmp_path):
+    with torch.inference_mode():
+        DKTRegressor(likelihood="poisson").fit(X[:5], COUNTS[:5]).save(tmp_path / "model")
+        found = load(tmp_path / "model").predict(X)
+    assert found == pytest.approx(DKTRegressor(likelihood="poisson").fit(X[:5], COUNTS[:5]).predict(X))

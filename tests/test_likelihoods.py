@@ -241,3 +241,11 @@ def test_mistakes_are_named(make, y, message):
         likelihood, y = make().eval(), point(*y)
         likelihood.check(y)
         likelihood.expected_log_prob(y, torch.zeros_like(y, requires_grad=True), torch.ones_like(y))
+
+
+@pytest.mark.parametrize("deviation", [3.9, 4.1, 30.0])
+def test_bernoulli_is_right_where_f_is_far_less_certain_than_the_sigmoid_is_wide(deviation):
+    for mean in deviation * np.array([0.1, 0.3, 2.0, 4.0]):
+        f, weights = grid([mean], [deviation**2])
+        found = lk.Bernoulli(ONE).predictive(point(mean), point(deviation**2))
+        close(found.log_prob(point(0.0)), np.log(weights @ special.expit(-f)), 1e-3)

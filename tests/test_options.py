@@ -12,7 +12,7 @@ ELSEWHERE = {
     "dataset": {"folder", "table"},  # test_folder.py and test_table*.py
     "likelihood": {"poisson", "black_box", "forward_model"},  # test_likelihood_runs.py
     "method": {"latent_gp"},  # the default of every dataset without tasks
-    "device": {"gpu"},  # test_step.py, where there is one
+    "device": {"gpu", "ddp", "ddp_cpu"},  # test_step.py and test_ranks.py
 }
 GROUPS = (
     "kernel",

@@ -109,6 +109,18 @@ def test_novelty_flags_strangers_and_about_a_twentieth_of_the_rest():
     assert flagged[:, 120:].mean() > 0.8
 
 
+def test_a_small_class_is_flagged_no_more_often_than_the_others():
+    z, y = clusters([30] * 5, 60, tasks=20)
+    place, labels = torch.arange(150) % 30, torch.arange(150) // 30
+    support = place < torch.tensor([1, 3, 12, 12, 0])[labels]
+    method, examples = FrozenGP(torch.nn.Identity()), (z[:, support], y[:, support, :4])
+    novelty = fit_novelty(method, *examples)
+    flagged = novelty.flags(novelty.score(z), method.adapt_features(*examples)(z)).double()
+    shares = [flagged[:, ~support & (labels == label)].mean() for label in range(5)]
+    assert 0.01 < shares[0] < 0.1 and max(shares[:4]) < 0.1 and shares[4] > 0.9, shares
+    assert (novelty.score(z) > novelty.threshold)[:, 1:30].double().mean() > 0.3  # by the common threshold
+
+
 def test_novelty_of_a_trained_gp_is_its_share_of_the_prior_variance():
     chosen = {"method": "dkt", "backbone": "identity", "kernel": "rbf", "likelihood": "gaussian"}
     chosen |= {"inference": "exact", "objective": "marginal"}

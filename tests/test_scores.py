@@ -8,10 +8,12 @@ from sklearn import metrics
 
 from dkt_lightning.data.draws import Draws
 from dkt_lightning.data.image_format import ImageFormat
-from dkt_lightning.episode import Episode
+from dkt_lightning.episode import Episode, TaskSpec
+from dkt_lightning.errors import UserError
 from dkt_lightning.evaluation.calibration import Answers, fit_temperature
 from dkt_lightning.evaluation.cutout import cut_out
 from dkt_lightning.evaluation.scores import classification_scores, mean_and_interval, regression_scores
+from dkt_lightning.gp.likelihoods import BlackBox
 from dkt_lightning.predictive import Categorical, Normal, Predictive
 
 
@@ -89,3 +91,18 @@ def test_cutout_blackens_95_percent_of_one_frame():
     frames = cut_out(torch.ones(8, 3, 1, 100, 100), Draws.of(0, "test", torch.arange(8)), image_format)
     assert frames[:, 0].mean((1, 2, 3)).tolist() == pytest.approx([0.05] * 8, abs=0.01)
     assert frames[:, 1:].all() and len(frames[:, 0].flatten(1).unique(dim=0)) > 1
+
+
+def test_a_density_of_the_whole_point_is_scored_on_the_rows_that_have_every_target():
+    likelihood = BlackBox(TaskSpec("regression", (1,), 2), lambda y, f: stats.norm.logpdf(y).sum(1))
+    y = torch.tensor([[[1.0, 2.0]], [[3.0, 0.0]], [[0.5, -1.0]]])
+    predictive = likelihood.predictive(torch.zeros_like(y), torch.ones_like(y))
+
+    def summary(mask):
+        return regression_scores([(Episode(y, y, y, y, query_mask=mask), predictive)]).summary()
+
+    found = summary(y != 0)
+    assert found["nll"]["mean"] == pytest.approx(-stats.norm.logpdf(y[[0, 2]]).sum() / 2, rel=1e-5)
+    assert found["complete"]["mean"] == pytest.approx(2 / 3)
+    with pytest.raises(UserError, match="one for each target"):
+        summary(torch.tensor([True, False]).expand_as(y))

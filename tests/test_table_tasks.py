@@ -20,6 +20,7 @@ from dkt_lightning.data.tables.tasks import LabelTasks, RegressionTasks
 from dkt_lightning.episode import Shots, observed
 from dkt_lightning.errors import UserError
 from dkt_lightning.gp.trend import Trend
+from dkt_lightning.model_file import load_model
 
 DRAWS = Draws.of(0, "test", torch.arange(300))
 
@@ -185,3 +186,15 @@ def test_the_defaults_classify_when_each_task_has_its_own_labels(lines, train):
     data = "dataset=table", f"dataset.path={lines[1]}", "dataset.task='site#'"
     results = train(*data, "dataset.target=label", "dataset.exclude=y", "train.episodes=400", "test.episodes=100")
     assert results["test"]["accuracy"]["mean"] > 0.9
+
+
+def test_feature_transfer_starts_from_a_model_of_other_classes(lines, train, tmp_path):
+    frame, path = lines
+    frame[frame["site#"] < 10].to_csv(tmp_path / "fewer.csv", index=False)
+    common = ["dataset=table", "dataset.task='site#'", "dataset.target=label", "dataset.exclude=y"]
+    common += ["method=feature_transfer", "method.steps=1", "test.episodes=0", "val.episodes=1"]
+    train(*common, f"dataset.path={path}")
+    train(*common, "dataset.path=fewer.csv", "init_from=run", "train.lr=0", name="next")
+    first, second = load_model("run").method, load_model("next").method
+    assert (first.head.out_features, second.head.out_features) == (2 * 12, 2 * 6)
+    assert_close(second.backbone.state_dict(), first.backbone.state_dict())

@@ -3,6 +3,8 @@
 import inspect
 from typing import Any
 
+from torch import Tensor, nn
+
 from dkt_lightning import options
 from dkt_lightning.episode import TaskSpec
 from dkt_lightning.errors import UserError
@@ -45,7 +47,12 @@ def assemble(recipe: Config, spec: TaskSpec, **ready: Any) -> Method:
     if "objective" in recipe and "objective" not in parts:
         parts["objective"] = options.target("objective", recipe["objective"])
     _require_compatible(method, recipe, parts)
-    return options.build("method", recipe["method"], **parts)
+    built = options.build("method", recipe["method"], **parts)
+    if built.batch_rows == 1:
+        for layer in built.modules():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.register_forward_pre_hook(_require_spread)
+    return built
 
 
 def inference_for(likelihood: Config) -> Config:
@@ -67,6 +74,15 @@ def _require_compatible(method: Any, recipe: Config, parts: Config) -> None:
         raise UserError(
             f"inference=exact needs a Gaussian likelihood, not likelihood={recipe['likelihood'].get('name')}. "
             "Use inference=variational."
+        )
+
+
+def _require_spread(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    """One row is enough for batch norm only where its feature map has several positions."""
+    if layer.training and inputs[0][:, 0].numel() == 1:
+        raise UserError(
+            "method.batch_rows=1 leaves this model's batch normalisation a single value to normalise. "
+            "Set method.batch_rows to 2 or more."
         )
 
 

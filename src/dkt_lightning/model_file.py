@@ -1,13 +1,11 @@
 """A trained model, and the one file that holds it. Loading never unpickles, and imports only what it is allowed."""
 
-import json
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.torch
 import torch
 
@@ -19,11 +17,13 @@ from dkt_lightning.episode import TaskSpec
 from dkt_lightning.errors import UserError
 from dkt_lightning.files import atomic
 from dkt_lightning.methods.base import Method
+from dkt_lightning.methods.feature_transfer import RowTrained
 from dkt_lightning.methods.frozen_gp import from_hub, use_feature_cache
+from dkt_lightning.model_header import FILE_NAME as FILE_NAME
+from dkt_lightning.model_header import FORMAT as FORMAT
+from dkt_lightning.model_header import file_of, metadata_of, read_description
 from dkt_lightning.options import Config
 
-FORMAT = 1
-FILE_NAME = "model.safetensors"
 STOCK = re.compile(r"gpytorch\.(kernels|means|priors|constraints)\.[A-Z]\w*|dkt_lightning\.data\.inversion\.meter")
 
 
@@ -60,32 +60,40 @@ def save_model(model: Model, path: Path) -> None:
         name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, value in model.method.state_dict().items()
     }
-    metadata = {"format_version": str(FORMAT), "dkt_lightning": json.dumps(description)}
     with atomic(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(weights, metadata))
+        scratch.write_bytes(safetensors.torch.save(weights, metadata_of(description)))
 
 
 def load_model(path: str | Path, trust_code: bool = False, **ready: Any) -> Model:
     """Open a model file or a run directory. Pass the user's own parts as objects in `ready`, or trust their code."""
-    hub, colon, name = str(path).partition(":")
-    if colon and hub in LIBRARIES:  # hf:NAME or timm:NAME, the classifier that needs no training
+    if names_a_hub(path):
+        hub, name = str(path).split(":", 1)
         backbone = options.builtin("backbone", hub) | {"model": name}
         return Model(*from_hub(hub, name), {"method": options.builtin("method", "frozen_gp"), "backbone": backbone})
-    file = Path(path).expanduser()
-    file = file / FILE_NAME if file.is_dir() else file
-    description, weights = _read(file)
+    file = file_of(path)
+    description = read_description(file)
     recipe, spec = description["recipe"], spec_of(description["spec"])
     require_trust([option for group, option in recipe.items() if group not in ready], file, trust_code)
     with torch.random.fork_rng(devices=[]):
         method = assemble(recipe, spec, **ready)
-    load_weights(method, weights, file)
+    load_weights(method, safetensors.torch.load_file(file), file)
     use_feature_cache(method)
     temperatures = [(way, shot, value) for way, shot, value in description["temperatures"]]
     return Model(method.eval(), spec, recipe, temperatures, description["trained_with"], description.get("seen", []))
 
 
+def names_a_hub(path: str | Path) -> bool:
+    """hf:NAME or timm:NAME, the classifier that needs no training."""
+    return str(path).startswith(tuple(f"{hub}:" for hub in LIBRARIES))
+
+
 def load_weights(method: Method, weights: dict[str, torch.Tensor], origin: str | Path) -> None:
-    expected = {name: value.shape for name, value in method.state_dict().items()}
+    """All must fit, but for a head over another number of training classes: the method then keeps its new one."""
+    own = method.state_dict()
+    if isinstance(method, RowTrained) and method.classifies:
+        head = {name: own[name] for name in own.keys() & weights.keys() if name.startswith("head.")}
+        weights = weights | {name: value for name, value in head.items() if len(value) != len(weights[name])}
+    expected = {name: value.shape for name, value in own.items()}
     found = {name: value.shape for name, value in weights.items()}
     if different := sorted({name for name, _ in expected.items() ^ found.items()}):
         raise UserError(
@@ -102,22 +110,6 @@ def require_trust(stored: Any, origin: str | Path, trust_code: bool) -> None:
             f"{origin} uses code from outside dkt_lightning: {', '.join(own)}. If you trust it, pass "
             "--trust-code (in Python, trust_code=True, or pass the part itself to `load`)."
         )
-
-
-def _read(file: Path) -> tuple[Config, dict[str, torch.Tensor]]:
-    if not file.is_file():
-        raise UserError(f"There is no model at {file}. Give a finished run's directory, or its {FILE_NAME}.")
-    try:
-        with safetensors.safe_open(file, "pt") as stored:
-            metadata = stored.metadata() or {}
-            weights = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118 (not iterable)
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{file} is damaged or is not a model ({error}). Give a run's {FILE_NAME}.") from error
-    if "dkt_lightning" not in metadata:
-        raise UserError(f"{file} was not saved by dkt_lightning. Give a run's {FILE_NAME}.")
-    if int(metadata["format_version"]) > FORMAT:
-        raise UserError(f"{file} has format {metadata['format_version']}, not {FORMAT}. Upgrade dkt_lightning.")
-    return json.loads(metadata["dkt_lightning"]), weights
 
 
 def spec_of(stored: Config) -> TaskSpec:

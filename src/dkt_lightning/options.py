@@ -55,13 +55,17 @@ def imports(value: Any) -> list[str]:
 
 
 def target(group: str, option: Config) -> Callable[..., Any]:
-    path = option.get("_target_") or builtin(group, option["name"])["_target_"]
+    return imported(f"{group}._target_", option.get("_target_") or builtin(group, option["name"])["_target_"])
+
+
+def imported(key: str, path: str) -> Any:
+    """What `path`, the value of the config's `key`, names."""
     try:
         return pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(
-            f"{group}._target_: cannot import '{path}' ({error}). Check the name, and that its module is "
-            "installed or on PYTHONPATH."
+            f"{key}: cannot import '{path}' ({error}). Check the name, and that its module is installed, "
+            "on PYTHONPATH or in --config-dir."
         ) from error
 
 

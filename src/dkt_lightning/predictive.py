@@ -13,6 +13,10 @@ from torch import Tensor
 from dkt_lightning.episode import Inputs
 
 
+def normal_log_prob(squared_error: Tensor, variance: Tensor) -> Tensor:
+    return -0.5 * (squared_error / variance + (2 * math.pi * variance).log())
+
+
 @dataclass(frozen=True)
 class Predictive:
     """Moments of the latent functions. On its own it is a point prediction, with no density."""
@@ -72,8 +76,7 @@ class Normal(Distribution):
         return self.mean + NormalDist().inv_cdf(probability) * self.deviation
 
     def log_prob(self, y: Float[Tensor, "B Q C"]) -> Float[Tensor, "B Q C"]:
-        variance = self.variance
-        return -0.5 * ((y - self.mean).square() / variance + (2 * math.pi * variance).log())
+        return normal_log_prob((y - self.mean).square(), self.variance)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,7 @@
 """What every backbone offers."""
 
+from collections.abc import Sequence
+
 from torch import nn
 
 from dkt_lightning.episode import InputShape
@@ -10,6 +12,11 @@ class Backbone(nn.Module):
     """Maps inputs `(N ...)` to features `(N out_features)`. It is built from the shape of one input."""
 
     out_features: int
+
+
+def require_widths(hidden: Sequence[int]) -> None:
+    if not hidden or min(hidden) < 1:
+        raise UserError(f"backbone.hidden needs widths above 0, such as [40,40], not {list(hidden)}.")
 
 
 def image_shape(input_shape: InputShape, smallest: int = 1) -> tuple[int, int, int]:

@@ -7,10 +7,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from dkt_lightning.backbones.base import Backbone
+from dkt_lightning.backbones.base import Backbone, require_widths
 from dkt_lightning.backbones.conv import ConvNet
 from dkt_lightning.episode import Inputs, InputShape
-from dkt_lightning.errors import UserError, require_positive
+from dkt_lightning.errors import require_positive
 
 GATE_SPEED = 5.0  # a gate is one number a column, so it can safely move faster than the weights
 KNOTS, CURVES = 8, 2
@@ -78,8 +78,7 @@ class Joint(Backbone):
 def columns(input_shape: InputShape, hidden: Sequence[int] = (16,), learned: int = 4, channels: int = 16) -> Backbone:
     """`Columns` for a vector, `Pictures` for an image, and one of these for each entry of a dict."""
     require_positive("backbone", learned=learned, channels=channels)
-    if not hidden or min(hidden) < 1:
-        raise UserError(f"backbone.hidden needs widths above 0, such as [16], not {list(hidden)}.")
+    require_widths(hidden)
     if isinstance(input_shape, dict):
         return Joint({key: columns(shape, hidden, learned, channels) for key, shape in input_shape.items()})
     if len(input_shape) == 1:

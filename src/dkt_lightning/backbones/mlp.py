@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from dkt_lightning.backbones.base import Backbone
+from dkt_lightning.backbones.base import Backbone, require_widths
 from dkt_lightning.episode import InputShape
 from dkt_lightning.errors import UserError
 
@@ -32,8 +32,7 @@ class MLP(Backbone):
     """
 
     def __init__(self, input_shape: InputShape, hidden: Sequence[int] = (40, 40), shortcut: bool = False) -> None:
-        if not hidden or min(hidden) < 1:
-            raise UserError(f"backbone.hidden needs widths above 0, such as [40,40], not {list(hidden)}.")
+        require_widths(hidden)
         super().__init__()
         inputs = _width(input_shape)
         self.out_features = inputs if shortcut else hidden[-1]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dkt_lightning.data.draws import Draws
 from dkt_lightning.data.source import Pool, PooledTasks
-from dkt_lightning.episode import Episode, Rows, Shots, map_inputs
+from dkt_lightning.episode import Episode, Rows, Shots
 from dkt_lightning.errors import UserError
 
 
@@ -62,7 +62,4 @@ class ClassTasks(PooledTasks):
         return Episode(support_x, support_y, query_x, query_y, query_mask=query_mask)
 
     def rows(self, draws: Draws) -> Rows:
-        """Examples labelled among all of the split's classes."""
-        rows = draws.integers("row", len(self.pool), 1)
-        y = self.labels[rows] == torch.arange(len(self.class_sizes), device=rows.device)
-        return Rows(map_inputs(lambda x: x[:, 0], self.pool.fetch(rows, draws)), y.float())
+        return self.labelled_rows(draws, self.labels, len(self.class_sizes))

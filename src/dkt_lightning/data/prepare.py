@@ -39,7 +39,6 @@ def prepare(name: str, collection: Collection, data_dir: Path, archives: Sequenc
                 if destination.exists() and any(destination.iterdir()):
                     raise UserError(f"{destination} exists but is incomplete. Move it away, and try again.")
                 destination.parent.mkdir(exist_ok=True)
-                destination.parent.mkdir(exist_ok=True)
                 return found.replace(destination)
     expected = ", ".join(collection.layouts[0][1][:4])
     raise UserError(f"No folder in the archive has {expected}, so it is not all of {name}. Give each of its archives.")

@@ -81,6 +81,12 @@ class PooledTasks(Tasks):
         episode = self.pick(draws, shots)
         return episode.with_inputs(self.pool.fetch(cast(Tensor, episode.x), draws))
 
+    def labelled_rows(self, draws: Draws, labels: Int[Tensor, " rows"], classes: int) -> Rows:
+        """One example a draw, labelled among all of the split's classes."""
+        rows = draws.integers("row", len(self.pool), 1)
+        y = labels[rows] == torch.arange(classes, device=rows.device)
+        return Rows(map_inputs(lambda x: x[:, 0], self.pool.fetch(rows, draws)), y.float())
+
     def embedded(self, embed: Embed) -> "PooledTasks":
         tasks = copy.copy(self)
         tasks.pool = _EmbeddedPool(self.pool, embed)

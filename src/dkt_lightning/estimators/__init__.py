@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from dkt_lightning.estimators.classifier import DKTClassifier
 from dkt_lightning.estimators.latent_gp import LatentGPClassifier, LatentGPRegressor
 from dkt_lightning.estimators.regressor import DKTRegressor
@@ -11,6 +13,7 @@ from dkt_lightning.prediction.stored import open_model
 __all__ = ["DKTClassifier", "DKTRegressor", "LatentGPClassifier", "LatentGPRegressor", "load"]
 
 
+@torch.inference_mode(False)
 def load(path: str | Path, trust_code: bool = False, **parts: Any) -> Any:
     """An estimator whose prior is a saved file, a run directory, `hf:NAME` or `timm:NAME`.
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -85,6 +86,7 @@ class Estimator(BaseEstimator, ABC):
             )
         return replace(examples, frame=examples.frame.set_axis(names, axis="columns"))
 
+    @torch.inference_mode(False)  # variational steps and fine-tuning take gradients, whatever the caller's mode
     def _answer(self, X: Any, novelty: bool = False, ends: bool = False) -> Answers:
         check_is_fitted(self)
         task = self.task_

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from dkt_lightning.data.image_format import LARGEST_SIZE, ImageFormat
-from dkt_lightning.data.tables.columns import Number
+from dkt_lightning.data.tables.columns import fit_target
 from dkt_lightning.data.tables.encoding import Encoding
 from dkt_lightning.data.tables.table import Table
 from dkt_lightning.episode import Kind, TaskSpec
@@ -75,7 +75,7 @@ def describe(
         stored["image"] = ImageFormat(x.shape[2], x.shape[1], 1.0, (0.0,) * 3, (1.0,) * 3).to_json()
     if kind == "classification":
         return TaskSpec(kind, x.shape[1:], len(set(targets.labels(targets.names[0]))), stored)
-    outputs = [Number(name) if scale is False else Number.fit(name, targets.numbers(name)) for name in targets.names]
+    outputs = [fit_target(targets, name, scale is not False) for name in targets.names]
     stored |= {"targets": [asdict(each) for each in outputs], "target_scale": [each.deviation for each in outputs]}
     return TaskSpec(kind, x.shape[1:], len(outputs), stored)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from dkt_lightning.data.tables.table import Table
 from dkt_lightning.errors import UserError
@@ -32,6 +33,7 @@ class FewShot(Estimator):
     prior: Any
     _plain: tuple[Table | np.ndarray, list[str]] | None = None  # without a prior: the examples, and the targets' names
 
+    @torch.inference_mode(False)
     def meta_fit(self, X: Any, y: Any, tasks: Any = None) -> Any:
         """Learn a new `prior`. `tasks` names each row's task, or is the name of the column of X that does."""
         if isinstance(tasks, str):
@@ -52,6 +54,7 @@ class FewShot(Estimator):
         self._forget()
         return self
 
+    @torch.inference_mode(False)
     def fit(self, X: Any, y: Any) -> Any:
         """Condition the prior on these examples. Without a prior, fit a plain GP to them."""
         self._forget()
@@ -94,6 +97,7 @@ class FewShot(Estimator):
             raise UserError(f"This prior is for {prior.spec.kind}. Use it with {other}.")
         return prior
 
+    @torch.inference_mode(False)
     def _add(self, X: Any, y: Any) -> None:
         """Make `task_` from the examples so far and these. If they are refused, nothing changes."""
         fitted, values = self.__sklearn_is_fitted__(), self._targets(y)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from dkt_lightning.estimators.classifier import Classifier
 from dkt_lightning.estimators.examples import describe, examples_of, require_lengths, tabulated
 from dkt_lightning.estimators.recipes import defaults, scaling_for
 from dkt_lightning.estimators.regressor import Regressor
+from dkt_lightning.methods.latent_gp import LatentGP
 from dkt_lightning.model_file import save_model
 from dkt_lightning.options import Config
 from dkt_lightning.prediction.inputs import encoding_of
@@ -47,6 +48,7 @@ class LatentGPEstimator(Estimator):
         self.inducing, self.components, self.steps, self.lr = inducing, components, steps, lr
         self.device, self.random_state, self.verbose = device, random_state, verbose
 
+    @torch.inference_mode(False)
     def fit(self, X: Any, y: Any) -> Any:
         """Learn the posterior, the kernel, the likelihood and any backbone together."""
         self._forget()
@@ -68,6 +70,7 @@ class LatentGPEstimator(Estimator):
 
             source = row_source(spec, {"train": (training_pool(spec, inputs), encoded)})
             model = trained(self._config(spec, len(values)) | {"seed": seed_of(self.random_state)}, source, given)
+        cast(LatentGP, model.method).likelihood.check_missing(encoded, ~encoded.isnan())
         self.task_ = Task(model, Support.of_training(model, classes))
         self._remember(X, y, examples)
         return self

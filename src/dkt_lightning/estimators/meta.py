@@ -14,7 +14,8 @@ from dkt_lightning import options
 from dkt_lightning.data.feature_cache import train_on_features
 from dkt_lightning.data.source import Pool, Tasks, TaskSource
 from dkt_lightning.data.tables.pools import ColumnPool
-from dkt_lightning.data.tables.source import split_tasks, tasks_of, usable_rows
+from dkt_lightning.data.tables.source import tasks_of
+from dkt_lightning.data.tables.splitting import split_tasks, usable_rows
 from dkt_lightning.data.tables.table import Table
 from dkt_lightning.data.tables.tasks import LabelTasks, RegressionTasks
 from dkt_lightning.episode import Kind, TaskSpec

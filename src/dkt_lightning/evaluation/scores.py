@@ -1,27 +1,27 @@
 """Scores for each episode, and their means with 95% intervals."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from jaxtyping import Float
-from scipy import special
 from torch import Tensor
 
 from dkt_lightning.episode import Episode, filled, mask_for, masked_mean, observed
+from dkt_lightning.errors import UserError
 from dkt_lightning.evaluation.calibration import Answers, Reliability
+from dkt_lightning.intervals import half_width
 from dkt_lightning.predictive import Distribution, Predictive
 
 Summary = dict[str, dict[str, float | None]]
+COMPLETE = "complete"  # the share of queries that have every target, where only those have a density
 
 
 def mean_and_interval(values: Float[Tensor, " episodes"]) -> dict[str, float | None]:
     """The mean, and the half-width of Student's 95% interval for it."""
-    count, values = len(values), values.double()
-    ci95 = float(special.stdtrit(count - 1, 0.975) * values.std().item() / math.sqrt(count)) if count > 1 else None
-    return {"mean": values.mean().item(), "ci95": ci95}
+    values = values.detach().double().cpu()
+    return {"mean": values.mean().item(), "ci95": half_width(values.numpy()) if len(values) > 1 else None}
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,15 @@ class Scores:
     reliability: dict[str, Any] | None = None
 
     def summary(self) -> Summary:
-        return {name: mean_and_interval(values) for name, values in self.episodes.items()} | self.pooled
+        episodes = dict(self.episodes)
+        if COMPLETE in episodes:
+            if not (scored := episodes[COMPLETE] > 0).any():
+                raise UserError(
+                    "The likelihood gives one log density for all targets together, and no held-out row has them "
+                    "all. Make it return one for each target."
+                )
+            episodes["nll"] = episodes["nll"][scored]
+        return {name: mean_and_interval(values) for name, values in episodes.items()} | self.pooled
 
 
 def regression_scores(batches: Iterable[tuple[Episode, Predictive]], scale: list[float] | None = None) -> Scores:
@@ -52,7 +60,10 @@ def regression_scores(batches: Iterable[tuple[Episode, Predictive]], scale: list
                 values["coverage95"] = predictive.covers(y).double()
             else:
                 del values["mse"], values["mse_trivial"]
-        scored.append({name: masked_mean(value, mask_for(value, mask)).cpu() for name, value in values.items()})
+        scores = {name: masked_mean(value, mask_for(value, mask)) for name, value in values.items()}
+        if mask is not None and "nll" in values and values["nll"].shape[-1] < mask.shape[-1]:
+            scores[COMPLETE] = masked_mean(mask.all(-1, keepdim=True).double(), mask.any(-1, keepdim=True))
+        scored.append({name: value.cpu() for name, value in scores.items()})
     return Scores({name: torch.cat([batch[name] for batch in scored]) for name in scored[0]})
 
 

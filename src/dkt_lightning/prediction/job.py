@@ -13,7 +13,8 @@ from dkt_lightning.data.tables import cells
 from dkt_lightning.data.tables.table import quoted
 from dkt_lightning.errors import UserError
 from dkt_lightning.files import atomic
-from dkt_lightning.model_file import FILE_NAME, Model
+from dkt_lightning.model_file import Model
+from dkt_lightning.model_header import FILE_NAME
 from dkt_lightning.prediction import sheet
 from dkt_lightning.prediction.destinations import Destinations
 from dkt_lightning.prediction.inputs import encoding_of

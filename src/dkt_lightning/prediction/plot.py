@@ -1,7 +1,6 @@
 """The figure of `dkt predict --plot`."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +16,8 @@ from dkt_lightning.data.tables.table import Table
 from dkt_lightning.prediction.inputs import pool_of
 from dkt_lightning.prediction.reading import Given
 from dkt_lightning.prediction.task import Answers, Task
-from dkt_lightning.reporting.plots import MUTED, PREDICTED, TRUE
+from dkt_lightning.reporting.plots import MUTED, PREDICTED, TRUE, save
+from dkt_lightning.text import printable
 
 ACROSS, TILES, POINTS, PANELS, CLASSES = 8, 32, 200, 3, 20
 
@@ -50,10 +50,9 @@ def draw(scene: Scene, path: Path) -> None:
     plain = matplotlib.rc_context(
         {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
     )
-    with plain, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with plain:
         drawer = _contact_sheet if scene.queries.images else _probabilities if scene.tasks[0].classifies else _fit
-        drawer(scene).savefig(path, dpi=110)
+        save(drawer(scene), path)
 
 
 def _contact_sheet(scene: Scene) -> Figure:
@@ -166,5 +165,5 @@ def _ranked(axes: Axes, scene: Scene, code: int, rows: np.ndarray, target: int) 
 
 
 def _short(text: object, most: int = 20) -> str:
-    shown = "".join(letter if letter.isprintable() else "?" for letter in str(text))
+    shown = printable(str(text), "?")
     return shown if len(shown) <= most else f"{shown[: most // 2]}…{shown[1 - most // 2 :]}"

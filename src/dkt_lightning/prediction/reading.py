@@ -1,6 +1,5 @@
 """The support and the queries of `dkt predict`, from folders, images and tables."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,8 +17,6 @@ from dkt_lightning.prediction.inputs import FilePool, encoding_of, pool_of, take
 
 ID = "id"
 LABELS = ("label", "class", "target", "y")  # among several columns, the one that an image model predicts
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -67,8 +64,7 @@ def read_support(path: Path, spec: TaskSpec) -> Given:
         if (empty := np.isnan(y).all(1)).all():
             raise UserError(f"{path} has no values of {quoted(encoding.target_names)}. Fill some in.")
         if empty.any():
-            some = ", ".join(map(str, table.rows[empty][:5])) + ", ..." * (int(empty.sum()) > 5)
-            log.warning(f"{path}: left out {empty.sum()} row(s) with no target (row {some}).")
+            table.report_left_out(empty, "with no target")
             table, y = table.take(~empty), y[~empty]
     return Given(path, pool_of(table, spec, encoding), table, y=y, tasks=_tasks(table, encoding))
 

@@ -1,15 +1,13 @@
 """The CSV file of predictions."""
 
 import csv
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from dkt_lightning.prediction.task import Answers, Task
-
-NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+from dkt_lightning.text import inert
 
 
 def header(task: Task) -> list[str]:
@@ -41,9 +39,3 @@ def rows(task: Task, ids: list[str], answers: Answers) -> Iterator[list[Any]]:
 
 def write(file: Any, lines: Iterable[list[Any]]) -> None:
     csv.writer(file).writerows(lines)
-
-
-def inert(text: str) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A signed number is no formula."""
-    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(text)
-    return "'" + text if formula else text

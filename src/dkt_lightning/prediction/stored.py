@@ -2,14 +2,11 @@
 
 import base64
 import copy
-import json
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.torch
 import torch
 from torch import nn
@@ -17,8 +14,9 @@ from torch import nn
 from dkt_lightning import options
 from dkt_lightning.episode import TaskSpec
 from dkt_lightning.errors import UserError
-from dkt_lightning.gp.likelihoods import Likelihood
-from dkt_lightning.model_file import FILE_NAME, Model, load_model, spec_of
+from dkt_lightning.gp.likelihoods import Gaussian, Likelihood, Mixed
+from dkt_lightning.model_file import Model, load_model, names_a_hub, spec_of
+from dkt_lightning.model_header import read_description
 from dkt_lightning.options import Config
 from dkt_lightning.prediction.task import Support
 
@@ -42,7 +40,7 @@ def with_support(model: Model, support: Support) -> Model:
 
 def open_model(path: str | Path, trust_code: bool = False, **parts: Any) -> tuple[Model, Support | None]:
     """`load_model`, and the support that was saved with the model, if any. The `parts` are copied."""
-    description, parts = _description(Path(path).expanduser()), copy.deepcopy(parts)
+    description, parts = {} if names_a_hub(path) else read_description(path), copy.deepcopy(parts)
     for group, option in description.get("recipe", {}).items():
         if option.get("name") == OBJECT and group not in parts:
             raise UserError(
@@ -74,13 +72,26 @@ def fitted_parts(parts: dict[str, Any], recipe: Config, spec: TaskSpec) -> dict[
     if "backbone" in parts:
         parts["backbone"] = as_backbone(parts["backbone"], spec.input_shape)
     if isinstance(likelihood := parts.get("likelihood"), Likelihood):  # it may have been made without a spec
-        likelihood.classifies = spec.kind == "classification"
-        likelihood.outputs = 1 if likelihood.classifies else spec.outputs
+        _require_suited(likelihood, spec)
+        likelihood.serve(spec)
     elif likelihood is not None:
         if "function" not in recipe.get("likelihood", {}):
             raise UserError("This model's likelihood takes no function. Leave `likelihood` out, or pass a Likelihood.")
         parts["likelihood"] = options.build("likelihood", recipe["likelihood"] | {"function": likelihood}, spec=spec)
     return parts
+
+
+def _require_suited(likelihood: Likelihood, spec: TaskSpec) -> None:
+    """One noise may serve several targets. Otherwise an object made for other tasks would answer nonsense."""
+    name, classifies = type(likelihood).__name__, spec.kind == "classification"
+    if isinstance(likelihood, Gaussian) and likelihood.classifies != classifies:
+        raise UserError(f"A {name} likelihood object cannot do {spec.kind}. Pass likelihood='gaussian'.")
+    shareable = likelihood.outputs == 1 and not isinstance(likelihood, Mixed)
+    if not classifies and not shareable and likelihood.outputs != spec.outputs:
+        raise UserError(
+            f"The {name} likelihood was made for {likelihood.outputs} target(s), and there are {spec.outputs}. "
+            "Make it for as many, or pass an option's name."
+        )
 
 
 def as_backbone(network: nn.Module, shape: tuple[int, ...] | dict[str, tuple[int, ...]]) -> nn.Module:
@@ -104,12 +115,3 @@ def as_backbone(network: nn.Module, shape: tuple[int, ...] | dict[str, tuple[int
     if getattr(network, "out_features", None) != z.shape[1]:
         network.out_features = z.shape[1]  # type: ignore[assignment]
     return network
-
-
-def _description(path: Path) -> Config:
-    """Empty for anything but a model file, which leaves it to `load_model` to say what is wrong."""
-    file = path / FILE_NAME if path.is_dir() else path
-    if file.is_file():
-        with suppress(safetensors.SafetensorError), safetensors.safe_open(file, "pt") as stored:
-            return json.loads((stored.metadata() or {}).get("dkt_lightning", "{}"))
-    return {}

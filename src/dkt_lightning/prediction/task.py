@@ -17,6 +17,7 @@ from dkt_lightning.episode import Inputs, map_inputs
 from dkt_lightning.errors import NonFiniteError, UserError
 from dkt_lightning.gp.episodic import Variational
 from dkt_lightning.methods.base import FeatureMethod
+from dkt_lightning.methods.dkt import DKT
 from dkt_lightning.methods.novelty import Novelty, fit_novelty
 from dkt_lightning.model_file import Model
 from dkt_lightning.prediction.inputs import encoding_of, values_in
@@ -109,6 +110,8 @@ class Task:
         if self.classifies and len(self.present) < 2:
             raise UserError(f"The support has one class, '{self.present[0]}'. Add examples of another.")
         method = self.model.method.eval()
+        if isinstance(method, DKT) and (mask := self.targets[1]) is not None:
+            method.gp.likelihood.check_missing(self.targets[0][0], mask[0])
         adapt: Any = method.adapt_features if isinstance(method, FeatureMethod) else method.adapt
         with torch.no_grad():
             return adapt(self.support.z, *self.targets)
@@ -140,7 +143,7 @@ class Task:
             if novelty and self.novelty is not None:
                 score = self.novelty.score(cast(Tensor, z))
                 answers.novelty[part] = score[0].numpy()
-                answers.novel[part] = (score > self.novelty.threshold)[0].numpy()
+                answers.novel[part] = self.novelty.flags(score, predictive)[0].numpy()
         return answers
 
     def _mean(self, predictive: Predictive) -> Float[Tensor, "Q C"]:

@@ -1,6 +1,5 @@
 """A run's figures: which apply to its model and data, and the numbers that go into each."""
 
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
@@ -36,9 +35,8 @@ def draw_figures(
     paths = []
     for name, figure in _figures(model, dataset, source, tests, scores) if tests else ():
         paths.append(folder / f"{name}.png")
-        with atomic(paths[-1]) as scratch, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            figure.savefig(scratch, dpi=110)
+        with atomic(paths[-1]) as scratch:
+            plots.save(figure, scratch)
     return paths
 
 

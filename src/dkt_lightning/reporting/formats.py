@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from dkt_lightning.reporting.tables import Cell, Table
+from dkt_lightning.text import printable
 
 LATEX = str.maketrans(
     {char: f"\\{char}" for char in "&%$#_{}"}
@@ -12,11 +13,6 @@ LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {"±": r"$\pm$", "Δ": r"$\Delta$", "·": r"$\cdot$", "†": r"$^\dagger$"}
 )
-
-
-def printable(text: str) -> str:
-    """One line, without the control characters that would drive a terminal."""
-    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def markdown_text(text: str) -> str:

@@ -1,6 +1,8 @@
 """Drawing a run's figures from arrays."""
 
+import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,14 @@ class Fit:
         axes.plot(*self.support.T, "*", color="black", markersize=9, label="support")
 
 
-def _canvas(width: float, height: float, rows: int = 1, columns: int = 1, **arguments: Any) -> tuple[Figure, Any]:
+def save(figure: Figure, path: Path) -> None:
+    """A letter that the font lacks is drawn as a box, without a warning."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(path, dpi=110)
+
+
+def canvas(width: float, height: float, rows: int = 1, columns: int = 1, **arguments: Any) -> tuple[Figure, Any]:
     figure = Figure(figsize=(width, height), layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False, **arguments)
     for axes in grid.flat:
@@ -35,14 +44,14 @@ def _canvas(width: float, height: float, rows: int = 1, columns: int = 1, **argu
     return figure, grid
 
 
-def _legend(figure: Figure, axes: Axes) -> None:
+def top_legend(figure: Figure, axes: Axes) -> None:
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False)
 
 
 def fits(rows: dict[str, list[Fit]], trained_up_to: float) -> Figure:
     """The paper's Figure 1a: a row for each test condition, and a column for each task."""
     columns = max(map(len, rows.values()))
-    figure, grid = _canvas(max(7, 3.6 * columns), 2.4 * len(rows) + 0.4, len(rows), columns)
+    figure, grid = canvas(max(7, 3.6 * columns), 2.4 * len(rows) + 0.4, len(rows), columns)
     for panels, (condition, tasks) in zip(grid, rows.items(), strict=True):
         panels[0].set_ylabel(f"y, {condition.removeprefix('test').replace('_', ' ').strip() or 'in range'}")
         for axes, fit in zip(panels, tasks, strict=True):
@@ -50,13 +59,13 @@ def fits(rows: dict[str, list[Fit]], trained_up_to: float) -> Figure:
             axes.set_xlabel("x")
             if fit.x[-1] > trained_up_to:
                 axes.axvspan(trained_up_to, fit.x[-1], color=MUTED, alpha=0.12, linewidth=0, label="unseen in training")
-    _legend(figure, grid[-1, 0])
+    top_legend(figure, grid[-1, 0])
     return figure
 
 
 def trajectory(fit: Fit, frames: Float[np.ndarray, "N H W"], cut: int) -> Figure:
     """The paper's Figure 1b: a head's frames over the predicted tilt, with frame `cut` blacked out."""
-    figure, ((strip,), (axes,)) = _canvas(11, 3.8, rows=2, sharex=True, height_ratios=[1, 4.5])
+    figure, ((strip,), (axes,)) = canvas(11, 3.8, rows=2, sharex=True, height_ratios=[1, 4.5])
     for yaw, frame in zip(fit.x, frames, strict=True):
         extent = (yaw - 0.48, yaw + 0.48, 0, 1)
         strip.imshow(frame, cmap="gray", vmin=frames.min(), vmax=frames.max(), extent=extent, aspect="auto")
@@ -65,24 +74,24 @@ def trajectory(fit: Fit, frames: Float[np.ndarray, "N H W"], cut: int) -> Figure
     axes.axvspan(cut - 0.5, cut + 0.5, color=MUTED, alpha=0.2, linewidth=0, label="95% cut out")
     axes.set_xticks(fit.x, [f"{10 * yaw - 90}" for yaw in fit.x])
     axes.set(xlabel="yaw (degrees)", ylabel="tilt / 30 degrees", xlim=(fit.x[0] - 0.5, fit.x[-1] + 0.5))
-    _legend(figure, axes)
+    top_legend(figure, axes)
     return figure
 
 
 def against_truth(truth: Float[np.ndarray, " N"], band: Float[np.ndarray, "3 N"]) -> Figure:
-    figure, ((axes,),) = _canvas(5.5, 5)
+    figure, ((axes,),) = canvas(5.5, 5)
     mean, lower, upper = band
     axes.vlines(truth, lower, upper, color=PREDICTED, alpha=0.25, label="95% interval")
     axes.plot(truth, mean, ".", color=PREDICTED, label="prediction")
     axes.axline((0, 0), slope=1, color=TRUE, linewidth=1, label="truth")
     axes.set(xlabel="first target, standardised", ylabel="prediction")
-    _legend(figure, axes)
+    top_legend(figure, axes)
     return figure
 
 
 def reliability(diagrams: dict[str, dict[str, list[Any]]]) -> Figure:
     """Accuracy against confidence, over the share of predictions in each bin."""
-    figure, grid = _canvas(8.5, 4.8, 2, 2, sharex=True, sharey="row", height_ratios=[3.5, 1])
+    figure, grid = canvas(8.5, 4.8, 2, 2, sharex=True, sharey="row", height_ratios=[3.5, 1])
     titles = {"raw": "Before temperature scaling", "calibrated": "After temperature scaling"}
     for (top, bottom), (name, title) in zip(grid.T, titles.items(), strict=True):
         confidence, accuracy, count = (np.array(diagrams[name][key]) for key in ("confidence", "accuracy", "count"))
@@ -104,7 +113,7 @@ def latent(
     classes: bool,
 ) -> Figure:
     """One test task's features on their principal components, and its kernel matrix if the method has one."""
-    figure, (panels,) = _canvas(5 if kernel is None else 10, 4.2, columns=1 if kernel is None else 2)
+    figure, (panels,) = canvas(5 if kernel is None else 10, 4.2, columns=1 if kernel is None else 2)
     flat = components.shape[1] == 1
     colours: dict[str, Any] = {"c": target % 10, "cmap": "tab10", "vmin": 0, "vmax": 9} if classes else {"c": target}
     points = panels[0].scatter(components[:, 0], target if flat else components[:, 1], s=18, **colours)

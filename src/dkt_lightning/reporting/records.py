@@ -9,9 +9,9 @@ import pandas as pd
 
 from dkt_lightning.errors import UserError
 from dkt_lightning.reporting.comparison import Benchmark
-from dkt_lightning.reporting.formats import printable
 from dkt_lightning.reporting.naming import value_text, varying
 from dkt_lightning.reporting.published import Published, data_difference, figure_for, published_only
+from dkt_lightning.text import inert, printable
 
 COLUMNS = (
     *("benchmark", "condition", "run", "metric", "mean", "sd_seeds", "ci95_episodes", "seeds"),
@@ -61,12 +61,10 @@ def _citation(figure: Published | None, benchmark: Benchmark) -> dict[str, Any]:
 def as_csv(frame: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
-    def inert(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    def cell(value: Any) -> Any:
+        return inert(printable(value)) if isinstance(value, str) else value
 
-    return frame.astype(object).map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
+    return frame.astype(object).map(cell).rename(columns=cell).to_csv(index=False, lineterminator="\n")
 
 
 def log_to_wandb(frame: pd.DataFrame, out: Path, mode: Literal["online", "offline"]) -> None:

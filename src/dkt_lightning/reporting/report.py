@@ -8,10 +8,11 @@ from dkt_lightning.errors import UserError
 from dkt_lightning.files import write_text
 from dkt_lightning.reporting.comparison import compare
 from dkt_lightning.reporting.dashboard import dashboard, short_paths
-from dkt_lightning.reporting.formats import as_latex, as_markdown, as_text, markdown_text, printable
+from dkt_lightning.reporting.formats import as_latex, as_markdown, as_text, markdown_text
 from dkt_lightning.reporting.records import as_csv, as_frame, log_to_wandb
 from dkt_lightning.reporting.runs import find_runs
 from dkt_lightning.reporting.tables import KEY, comparison_table, overview_tables
+from dkt_lightning.text import printable
 
 
 def write_report(roots: Sequence[Path], out: Path, wandb: Literal["online", "offline", "disabled"] = "disabled") -> str:

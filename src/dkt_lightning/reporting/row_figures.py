@@ -26,6 +26,7 @@ from dkt_lightning.methods.latent_gp import LatentGP
 from dkt_lightning.model_file import Model
 from dkt_lightning.predictive import Distribution, Predictive
 from dkt_lightning.reporting import row_plots
+from dkt_lightning.text import printable
 
 TARGETS_SHOWN, ROWS_SHOWN, IMAGES_ACROSS = 3, 1000, 12
 GRID, MAP_GRID, MAP_REACH = 300, 70, 0.35  # a map stops this many km from the nearest site
@@ -175,4 +176,4 @@ def _restored(values: Float[Tensor, "*points C"], columns: list[Number]) -> Floa
 
 def _plain(name: str) -> str:
     """A column's name, short, and with nothing that Matplotlib would take for mathematics."""
-    return "".join(letter if letter.isprintable() else "?" for letter in name[:40]).replace("$", r"\$")
+    return printable(name[:40], "?").replace("$", r"\$")

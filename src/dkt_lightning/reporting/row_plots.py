@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dkt_lightning.reporting.plots import MUTED, PREDICTED, TRUE, _canvas, _legend
+from dkt_lightning.reporting.plots import MUTED, PREDICTED, TRUE, canvas, top_legend
 
 Band = Float[np.ndarray, "3 _"]  # the mean, and the ends of the 95% interval
 Line = Float[np.ndarray, " _"]
@@ -35,7 +35,7 @@ class Scatter:
 def scatters(panels: list[Scatter], mixing: Float[np.ndarray, "C L"] | None = None) -> Figure:
     """A panel for each target and, if they mix latent functions, one for the weights."""
     columns = len(panels) + (mixing is not None)
-    figure, (row,) = _canvas(max(5.5, 4 * columns), 4.2, columns=columns)
+    figure, (row,) = canvas(max(5.5, 4 * columns), 4.2, columns=columns)
     for axes, panel in zip(row, panels, strict=False):
         panel.draw(axes)
     if mixing is not None:
@@ -46,26 +46,26 @@ def scatters(panels: list[Scatter], mixing: Float[np.ndarray, "C L"] | None = No
         row[-1].set_yticks(range(len(panels)), [panel.name for panel in panels])
         row[-1].set_xticks(range(mixing.shape[1]), map(str, range(1, mixing.shape[1] + 1)))
         row[-1].set(xlabel="latent function", title="Mixing weights, scaled")
-    _legend(figure, row[0])
+    top_legend(figure, row[0])
     return figure
 
 
 def curves(name: str, x: Line, targets: dict[str, tuple[Band, Points, Points]]) -> Figure:
     """Each target's function of the one input, over the training and the test rows."""
-    figure, grid = _canvas(8, 2.8 * len(targets) + 0.8, rows=len(targets), sharex=True)
+    figure, grid = canvas(8, 2.8 * len(targets) + 0.8, rows=len(targets), sharex=True)
     for (axes,), (target, (band, train, test)) in zip(grid, targets.items(), strict=True):
         _band(axes, x, band, "prediction")
         axes.plot(*train.T, ".", color=MUTED, markersize=3, label="training rows")
         axes.plot(*test.T, ".", color=TRUE, markersize=4, label="test rows")
         axes.set_ylabel(target)
     grid[-1, 0].set_xlabel(name)
-    _legend(figure, grid[0, 0])
+    top_legend(figure, grid[0, 0])
     return figure
 
 
 def intensity(years: Line, band: Band, bins: Points, bins_a_year: float) -> Figure:
     """Events a year: the posterior, the rate counted in each five years, and a tick for each bin with an event."""
-    figure, ((axes,),) = _canvas(9, 4)
+    figure, ((axes,),) = canvas(9, 4)
     edges = np.linspace(years[0], years[-1], max(2, round((years[-1] - years[0]) / 5) + 1))
     events, exposure = (np.histogram(bins[:, 0], edges, weights=each)[0] for each in (bins[:, 1], None))
     axes.stairs(
@@ -75,13 +75,13 @@ def intensity(years: Line, band: Band, bins: Points, bins_a_year: float) -> Figu
     struck = bins[bins[:, 1] > 0, 0]
     axes.plot(struck, np.zeros_like(struck), "|", color="black", markersize=12, alpha=0.6, label="disasters")
     axes.set(xlabel="year", ylabel="disasters a year")
-    _legend(figure, axes)
+    top_legend(figure, axes)
     return figure
 
 
 def maps(x: Line, y: Line, fields: dict[str, tuple[Float[np.ndarray, "Y X"], Points]], scored: Scatter) -> Figure:
     """Each metal's predicted map, with the sites where training saw it, and the hidden metal's test."""
-    figure, (row,) = _canvas(3.7 * (len(fields) + 1), 4.3, columns=len(fields) + 1)
+    figure, (row,) = canvas(3.7 * (len(fields) + 1), 4.3, columns=len(fields) + 1)
     for axes, (name, (field, sites)) in zip(row, fields.items(), strict=False):
         mesh = axes.pcolormesh(x, y, field, cmap="YlOrBr")
         axes.plot(*sites.T, ".", color="black", markersize=2)
@@ -96,7 +96,7 @@ def maps(x: Line, y: Line, fields: dict[str, tuple[Float[np.ndarray, "Y X"], Poi
 
 def posterior(x: Line, readings: Band, train: Points, components: list[tuple[float, Band]], truth: Points) -> Figure:
     """What was measured, and each component of the posterior over its cause, beside the two causes that fit."""
-    figure, ((left, right),) = _canvas(10.5, 4.2, columns=2)
+    figure, ((left, right),) = canvas(10.5, 4.2, columns=2)
     _band(left, x, readings, "prediction")
     left.plot(*train.T, ".", color="black", label="readings")
     left.set(xlabel="x", ylabel="reading", title="What the meter shows")

@@ -10,6 +10,7 @@ import pandas as pd
 from dkt_lightning.data.image_files import SUFFIXES
 from dkt_lightning.data.tables import cells
 from dkt_lightning.data.tables.table import Table, quoted
+from dkt_lightning.errors import UserError
 
 MOST_LEVELS = 100
 TYPICAL_COUNT = 20
@@ -122,6 +123,14 @@ def fit_input(table: Table, name: str, categorical: bool = False) -> Number | Ca
         log.warning(f"{table.source}: column '{name}' names rows, since it hardly repeats, and is left out.")
         return None
     return Category.fit(name, column)
+
+
+def fit_target(table: Table, name: str, scaled: bool) -> Number:
+    """A numeric target, standardised or as it is."""
+    numbers = table.numbers(name)
+    if not len(seen := numbers[~np.isnan(numbers)]):
+        raise UserError(f"{table.source}: the target '{name}' has no values to train on. Fill some in.")
+    return Number.fit(name, seen) if scaled else Number(name)
 
 
 def holds_numbers(table: Table, name: str) -> bool:

@@ -13,7 +13,15 @@ from torch import Tensor
 from dkt_lightning.data.image_format import ImageFormat
 from dkt_lightning.data.image_store import ImagePool, decode_images
 from dkt_lightning.data.source import Pool
-from dkt_lightning.data.tables.columns import Category, Number, Picture, fit_input, holds_classes, holds_counts
+from dkt_lightning.data.tables.columns import (
+    Category,
+    Number,
+    Picture,
+    fit_input,
+    fit_target,
+    holds_classes,
+    holds_counts,
+)
 from dkt_lightning.data.tables.pools import ColumnPool, JointPool
 from dkt_lightning.data.tables.table import Table, quoted
 from dkt_lightning.episode import Inputs, Kind, TaskSpec, map_inputs
@@ -74,14 +82,11 @@ class Encoding:
         if kind_of(targets, kind) == "classification":
             classes = sorted(set(targets.labels(targets.names[0])))
             return Encoding("classification", columns, pictures, [Number(targets.names[0])], classes, task, image)
-        outputs, counts = [], scale_targets is None and all(holds_counts(targets, name) for name in targets.names)
+        counts = scale_targets is None and all(holds_counts(targets, name) for name in targets.names)
         if counts:
             log.info(f"Treating {quoted(targets.names, 'and')} as counts. If that is wrong, use likelihood=gaussian.")
         scaled = not counts if scale_targets is None else scale_targets
-        for name in targets.names:
-            if np.isnan(numbers := targets.numbers(name)).all():
-                raise UserError(f"{targets.source}: the target '{name}' has no values to train on. Fill some in.")
-            outputs.append(Number.fit(name, numbers[~np.isnan(numbers)]) if scaled else Number(name))
+        outputs = [fit_target(targets, name, scaled) for name in targets.names]
         return Encoding(
             "regression", columns, pictures, outputs, [], task, image, counts, "counts" if counts else values
         )

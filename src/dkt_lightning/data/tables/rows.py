@@ -1,6 +1,5 @@
 """A table without tasks, as one dataset whose rows are split."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,8 +14,6 @@ from dkt_lightning.episode import TaskSpec
 from dkt_lightning.errors import UserError
 
 MOST_CLASSES = 100  # each has a latent function, with a posterior of its own
-
-log = logging.getLogger(__name__)
 
 
 def rows_of_table(
@@ -33,8 +30,7 @@ def rows_of_table(
     kind = kind_of(targets, kind) if trained is None else trained.kind
     numbers = [targets.numbers(name) for name in targets.names] if kind == "regression" else [np.zeros(len(targets))]
     if (empty := np.asarray(np.isnan(numbers).all(0))).any():
-        some = ", ".join(map(str, targets.rows[empty][:5])) + ", ..." * (int(empty.sum()) > 5)
-        log.warning(f"{targets.source}: left out {empty.sum()} row(s) with no target (row {some}).")
+        targets.report_left_out(empty, "with no target")
         inputs, targets = inputs.take(~empty), targets.take(~empty)
     if trained is not None and held_out.get("test") == 1:
         rows = {"test": np.arange(len(targets))}

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from dkt_lightning.data.source import Tasks, TaskSource
 from dkt_lightning.data.tables.encoding import Encoding, KindOption, ValuesOption, kind_of
 from dkt_lightning.data.tables.reader import read_table
 from dkt_lightning.data.tables.rows import rows_of_table
+from dkt_lightning.data.tables.splitting import split_tasks, usable_rows
 from dkt_lightning.data.tables.table import Table, quoted
 from dkt_lightning.data.tables.tasks import LabelTasks, RegressionTasks
-from dkt_lightning.episode import Kind, TaskSpec
+from dkt_lightning.episode import TaskSpec
 from dkt_lightning.errors import UserError
 
 Names = str | int | Sequence[str | int] | None  # Hydra reads a name such as 2024 as a number
@@ -132,6 +134,8 @@ def table_source(
     rows = {split: usable & pd.Series(tasks).isin(chosen).to_numpy() for split, chosen in names.items()}
     if encoding is None:
         encoding = Encoding.fit(inputs.take(rows["train"]), targets.take(rows["train"]), kind, **settings)
+    elif kind == "classification":  # a method that trains on rows needs a head for this table's classes
+        encoding = replace(encoding, classes=sorted(set(encoding.labels(targets.take(rows["train"])))))
 
     # Every split is encoded now, so that a fault in a test task's row is not found only after training.
     built = {
@@ -153,48 +157,6 @@ def tasks_of(encoding: Encoding, inputs: Table, targets: Table, tasks: np.ndarra
     y, observed = encoding.targets(targets)
     digest.update(y.numpy().tobytes())
     return RegressionTasks(pool, digest.hexdigest(), tasks, y, observed)
-
-
-def split_tasks(
-    names: Sequence[str], held_out: Mapping[str, float], seed: int, source: str = "The table"
-) -> dict[str, list[str]]:
-    """The tasks of each split, one or more. Their order is a hash of the seed and the name alone."""
-    if min(held_out.values(), default=1) <= 0 or sum(held_out.values()) >= 1:
-        keys = " and ".join(f"dataset.{split}_share" for split in held_out)
-        raise UserError(f"{keys} must be above 0, and leave a share for training, not {dict(held_out)}.")
-    if len(names) <= len(held_out):
-        raise UserError(
-            f"{source} has {len(names)} usable task(s), and needs {len(held_out) + 1}: one for each split. "
-            "Add tasks of two rows or more, or choose another column as dataset.task. To test a saved model "
-            "on all of them, set dataset.test_share=1."
-        )
-    left = sorted(names, key=lambda name: hashlib.sha256(f"{seed}/{name}".encode()).digest())
-    splits = {}
-    for place, (split, share) in enumerate(reversed(list(held_out.items()))):
-        count = min(max(1, round(share * len(names))), len(left) - (len(held_out) - place))
-        splits[split], left = left[:count], left[count:]
-    return {"train": left} | dict(reversed(splits.items()))
-
-
-def usable_rows(targets: Table, tasks: np.ndarray, kind: Kind) -> np.ndarray:
-    """The rows that an episode can hold. The others are reported."""
-    rows = pd.DataFrame({"task": tasks, "label": "", "usable": True})
-
-    def keep(kept: np.ndarray | pd.Series, reason: str) -> None:
-        if len(lost := targets.rows[(rows.usable & ~kept).to_numpy()]):
-            some = ", ".join(map(str, lost[:5])) + ", ..." * (len(lost) > 5)
-            log.warning(f"{targets.source}: left out {len(lost)} row(s) {reason} (row {some}).")
-        rows["usable"] &= kept
-
-    if kind == "regression":
-        keep(~np.isnan([targets.numbers(name) for name in targets.names]).all(0), "with no target")
-        keep(rows.groupby("task").usable.transform("sum") > 1, "alone in their task")
-    else:
-        rows["label"] = targets.labels(targets.names[0])
-        keep(rows.duplicated(["task", "label"], keep=False), "alone in their class within a task")
-        classes = rows.label.where(rows.usable).groupby(rows.task).transform("nunique")
-        keep(classes > 1, "of tasks with one class")
-    return rows.usable.to_numpy()
 
 
 def _no_tasks() -> Tasks:

@@ -1,6 +1,7 @@
 """Named columns that know where each cell came from, so that a message can point at it."""
 
 import difflib
+import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from dkt_lightning.data.tables import cells
 from dkt_lightning.errors import UserError
 
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,12 @@ class Table:
             more = f" The column has {len(places) - 1} more like it." if len(places) > 1 else ""
             where = f"{self.source}, row {self.rows[places[0]]}, column '{self.find(name)}'"
             raise UserError(f"{where}: {cell} {complaint}.{more}")
+
+    def report_left_out(self, lost: np.ndarray, reason: str) -> None:
+        """Warn of the rows under this mask, if there are any."""
+        if len(rows := self.rows[lost]):
+            some = ", ".join(map(str, rows[:5])) + ", ..." * (len(rows) > 5)
+            log.warning(f"{self.source}: left out {len(rows)} row(s) {reason} (row {some}).")
 
     def _matches(self, name: str) -> list[str]:
         if name in self.frame.columns:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dkt_lightning.data.draws import Draws
 from dkt_lightning.data.source import Pool, PooledTasks
-from dkt_lightning.episode import Episode, Rows, Shots, map_inputs
+from dkt_lightning.episode import Episode, Rows, Shots
 from dkt_lightning.errors import UserError
 
 WINDOW = 512
@@ -118,7 +118,4 @@ class LabelTasks(GroupedTasks):
         return Episode(support, one_hot(shots.shot), query, one_hot(shots.query), support_mask, query_mask)
 
     def rows(self, draws: Draws) -> Rows:
-        """Examples labelled among all of the split's classes."""
-        rows = draws.integers("row", len(self.pool), 1)
-        y = self.labels[rows] == torch.arange(self.classes, device=rows.device)
-        return Rows(map_inputs(lambda x: x[:, 0], self.pool.fetch(rows, draws)), y.float())
+        return self.labelled_rows(draws, self.labels, self.classes)

@@ -1,15 +1,16 @@
 """A likelihood is a log density. All else has a default, which closed forms and quadrature override."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
 import gpytorch
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
-from dkt_lightning.episode import Kind, TaskSpec
+from dkt_lightning.episode import Kind, TaskSpec, filled
 from dkt_lightning.errors import NonFiniteError, UserError
 from dkt_lightning.gp.likelihoods.expectations import Latent, deviation_of, fixed_draws, score_function_mean
 from dkt_lightning.gp.likelihoods.predictions import Averaged, LatentSummary
@@ -19,6 +20,8 @@ Targets = Float[Tensor, "... C"]
 Values = Float[Tensor, "... L"]  # of the L latent functions
 LogProb = Float[Tensor, "... K"]  # K = C, one for each output, or K = 1 for the whole point
 PREDICTION_DRAWS = 256
+
+log = logging.getLogger(__name__)
 
 
 class Likelihood(gpytorch.Module):
@@ -34,17 +37,22 @@ class Likelihood(gpytorch.Module):
     scatter: float = 0.0  # above 0, DKT learns a variance, from this one, that each point adds to its own f
 
     def __init__(self, spec: TaskSpec | None = None, samples: int = 64) -> None:
-        if spec is not None and spec.kind not in self.kinds:
+        if samples < 4:
+            raise UserError(f"likelihood.samples must be 4 or more, not {samples}.")
+        super().__init__()
+        self.classifies, self.outputs, self.samples, self.held = False, 1, samples, False
+        if spec is not None:
+            self.serve(spec)
+
+    def serve(self, spec: TaskSpec) -> None:
+        """Take on these tasks, unless they are of a kind that it cannot do."""
+        if spec.kind not in self.kinds:
             raise UserError(
                 f"The {type(self).__name__} likelihood is for {self.kinds[0]}, and these tasks are {spec.kind}. "
                 f"Choose another likelihood or, for a table, set dataset.kind={self.kinds[0]}."
             )
-        if samples < 4:
-            raise UserError(f"likelihood.samples must be 4 or more, not {samples}.")
-        super().__init__()
-        self.classifies = spec is not None and spec.kind == "classification"
-        self.outputs = 1 if spec is None or self.classifies else spec.outputs  # classes share their parameters
-        self.samples, self.held = samples, False
+        self.classifies = spec.kind == "classification"
+        self.outputs = 1 if self.classifies else spec.outputs  # classes share their parameters
 
     def log_prob(self, y: Targets, f: Values) -> LogProb:
         """log p(y | f). The leading axes of `f` may hold samples, over which `y` broadcasts."""
@@ -61,6 +69,18 @@ class Likelihood(gpytorch.Module):
     def check(self, y: Targets) -> None:
         """Refuse targets outside the support. It reads values on the host, so it is no part of a step."""
         self.refuse(y, ~y.isfinite(), "finite numbers")
+
+    @torch.no_grad()
+    def check_missing(self, y: Float[Tensor, "N C"], mask: Bool[Tensor, "N C"]) -> None:
+        """One density for the whole point can use only the rows that have every target."""
+        if not (partial := int((mask.any(1) & ~mask.all(1)).sum())):
+            return
+        one = filled(y, mask)[:1].double()
+        if self.evaluate(one, one.new_zeros(1, self.latents(y.shape[1]))).shape[1] == 1:
+            cause = f"The likelihood {self.label} gives one log density for all targets together"
+            if not mask.all(1).any():
+                raise UserError(f"{cause}, and no row has them all. Make it return one for each target.")
+            log.warning(f"{cause}, so {partial} row(s) that lack one count for nothing. Return one for each target.")
 
     def refuse(self, y: Targets, wrong: Tensor, allowed: str) -> None:
         if wrong.any():

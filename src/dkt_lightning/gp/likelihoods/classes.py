@@ -10,11 +10,12 @@ from torch.nn.functional import logsigmoid
 from dkt_lightning.episode import TaskSpec
 from dkt_lightning.errors import require_positive
 from dkt_lightning.gp.likelihoods.base import PREDICTION_DRAWS, Likelihood, LogProb, Targets, Values
-from dkt_lightning.gp.likelihoods.expectations import Latent, deviation_of, fixed_draws, hermite
+from dkt_lightning.gp.likelihoods.expectations import Latent, deviation_of, fixed_draws, hermite, leading
 from dkt_lightning.gp.likelihoods.predictions import Averaged, PerOutput
 from dkt_lightning.predictive import Distribution
 
 DRAWS_AT_ONCE = 32  # bounds the memory of a prediction
+WIDE = 4.0  # the deviation of a logit beyond which Gauss-Hermite nodes step over the sigmoid
 
 
 class Softmax(Likelihood):
@@ -66,6 +67,15 @@ class Binary(Distribution):
         return logsigmoid((2 * y - 1) * self.log_odds)
 
 
+def log_mean_sigmoid(mean: Tensor, deviation: Tensor) -> Tensor:
+    """log E[sigmoid(f)] = log P(e < f), for a Gaussian f and a logistic e, as an average over the narrower."""
+    nodes, log_weights = hermite(mean)
+    over_f = (log_weights + logsigmoid(mean + deviation * nodes)).logsumexp(0)
+    e = leading(torch.arange(-20, 21, dtype=mean.dtype, device=mean.device), mean)
+    log_below = torch.special.log_ndtr((mean - e) / deviation.clamp_min(WIDE))
+    return over_f.where(deviation < WIDE, (logsigmoid(e) + logsigmoid(-e) + log_below).logsumexp(0))
+
+
 class Bernoulli(Likelihood):
     """p(y = 1 | f) = sigmoid(f / T), for each column on its own, with T as in `Softmax`.
 
@@ -88,9 +98,8 @@ class Bernoulli(Likelihood):
         return (log_weights.exp() * self.log_prob(y, mean + deviation_of(variance) * nodes)).sum(0)
 
     def observe(self, latent: Latent) -> Averaged | Binary:
-        nodes, log_weights = hermite(latent.means)
-        logits = (latent.means + deviation_of(latent.variances) * nodes) / self.temperature
-        one, zero = ((log_weights + latent.log_weights + logsigmoid(x)).logsumexp((0, 1)) for x in (logits, -logits))
+        means, deviations = latent.means / self.temperature, deviation_of(latent.variances) / self.temperature
+        one, zero = ((latent.log_weights + log_mean_sigmoid(m, deviations)).logsumexp(0) for m in (means, -means))
         if self.classifies:
             return Averaged(*latent.moments, log_expected=one)
         return Binary(*latent.moments, log_odds=one - zero)

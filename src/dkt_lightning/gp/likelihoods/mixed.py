@@ -8,8 +8,9 @@ from dkt_lightning.errors import require_positive
 from dkt_lightning.gp.likelihoods.base import Likelihood, LogProb, Targets, Values
 from dkt_lightning.gp.likelihoods.expectations import Latent
 from dkt_lightning.gp.likelihoods.normal import register_noise
-from dkt_lightning.gp.likelihoods.predictions import NormalMixture, normal_log_prob
+from dkt_lightning.gp.likelihoods.predictions import NormalMixture
 from dkt_lightning.gp.parameters import positive
+from dkt_lightning.predictive import normal_log_prob
 
 
 class Mixed(Likelihood):

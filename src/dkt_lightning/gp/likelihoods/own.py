@@ -1,6 +1,5 @@
 """Likelihoods made of a user's function: a log density, or a simulator to invert."""
 
-import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dkt_lightning import options
 from dkt_lightning.episode import TaskSpec
 from dkt_lightning.errors import UserError, require_positive
 from dkt_lightning.gp.likelihoods.base import PREDICTION_DRAWS, Likelihood, LogProb, Targets, Values
 from dkt_lightning.gp.likelihoods.expectations import Latent
 from dkt_lightning.gp.likelihoods.normal import register_noise
-from dkt_lightning.gp.likelihoods.predictions import NormalMixture, normal_log_prob
+from dkt_lightning.gp.likelihoods.predictions import NormalMixture
 from dkt_lightning.gp.parameters import positive
+from dkt_lightning.predictive import normal_log_prob
 
 Function = str | Callable[..., Any] | None
 
@@ -118,13 +119,7 @@ class ForwardModel(Own):
 def _imported(function: Any) -> Callable[..., Any]:
     if function is None:
         raise UserError("This likelihood needs your function. Set likelihood.function=MODULE.NAME.")
-    try:
-        found = pkgutil.resolve_name(function) if isinstance(function, str) else function
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"likelihood.function: cannot import '{function}' ({error}). Check the name, and that its module is "
-            "installed, on PYTHONPATH or in --config-dir."
-        ) from error
+    found = options.imported("likelihood.function", function) if isinstance(function, str) else function
     if not callable(found):
         raise UserError(f"likelihood.function must name a function, as MODULE.NAME, not {function!r}.")
     return found

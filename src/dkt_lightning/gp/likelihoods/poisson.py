@@ -11,8 +11,8 @@ from dkt_lightning.episode import TaskSpec
 from dkt_lightning.errors import UserError, require_positive
 from dkt_lightning.gp.likelihoods.base import Likelihood, LogProb, Targets, Values
 from dkt_lightning.gp.likelihoods.expectations import SMALLEST_VARIANCE, Latent, hermite, mixture_moments
-from dkt_lightning.gp.likelihoods.predictions import PerOutput, bracket, normal_log_prob
-from dkt_lightning.predictive import Distribution
+from dkt_lightning.gp.likelihoods.predictions import PerOutput, bracket
+from dkt_lightning.predictive import Distribution, normal_log_prob
 
 LARGEST_COUNT = 2.0**52  # beyond it, float64 skips whole numbers
 

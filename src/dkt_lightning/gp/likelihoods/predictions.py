@@ -10,14 +10,10 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from dkt_lightning.gp.likelihoods.expectations import deviation_of, mixture_moments
-from dkt_lightning.predictive import Categorical, Distribution
+from dkt_lightning.predictive import Categorical, Distribution, normal_log_prob
 
 BISECTIONS = 50
 PerOutput = Float[Tensor, "B Q C"]
-
-
-def normal_log_prob(squared_error: Tensor, variance: Tensor) -> Tensor:
-    return -0.5 * (squared_error / variance + (2 * math.pi * variance).log())
 
 
 def bracket(distribution: Distribution, probability: float) -> tuple[Tensor, Tensor]:
