@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ from dkt_lightning.reporting.charts import Axis, learning_curves, reliability_ch
 from dkt_lightning.reporting.comparison import compare
 from dkt_lightning.reporting.formats import latex_text
 from dkt_lightning.reporting.runs import find_runs
+from dkt_lightning.settings import defining
 
 HOSTILE = '=1+1 | <img src=x onerror="window.hit=1"></script> *a* [b](c) $x_1$ 50% & {{7*7}} \\ é'
 EPISODES = 40
@@ -60,6 +62,7 @@ def write_run(path, score=0.5, dataset="sines", method="dkt", kernel="rbf", seed
     others = {"accuracy_trivial": 0.2, "ece": 0.03} if classes else {"mse_trivial": 4.26, "coverage95": 0.93}
     metrics |= {name: {"mean": value, "ci95": None} for name, value in others.items()}
     results = {"format": 1, "config": config, "train": {"episodes": 1000, "seconds": 9.8}, "episodes": {}}
+    results["world_size"] = options.get("world_size", 1)
     results["data"] = {"name": dataset, "edition": options.get("edition"), "source_resolution": "96 px"}
     for condition in options.get("conditions", ("val", "test")):
         results[condition] = metrics
@@ -160,12 +163,97 @@ def test_names_hold_only_the_settings_that_tell_rows_apart(runs, report):
     write_run(runs / "g", kernel="linear", sets={"experiment": "paper/sines", "train.lr": 0.5})
     assert report()["seeds"].dropna().to_dict() == {
         "dkt · rbf": 2,
-        "dkt · spectral · train.lr=0.001": 1,
+        "dkt · spectral": 1,
         "dkt · spectral · train.lr=0.1": 1,
-        "maml": 1,
+        "maml · train.lr=0.01": 1,
         "dkt · linear": 1,
         "dkt · linear · paper/sines": 1,
     }
+
+
+def test_an_ablation_names_each_row_by_its_departure_from_the_base(runs, report, capsys):
+    def ablate(name, score, method="dkt", warp=0.15, thicken=0.8, objective="predictive", way=20):
+        sets = {"experiment": "best/x", "dataset.augment": {"warp": warp, "thicken": thicken}, "test.episodes": 0}
+        sets |= {"dataset.augment": None} if warp is None else {}
+        sets |= {"shots.train_way": way, "train.lr": 0.003} | ({"objective.name": objective} if method == "dkt" else {})
+        kernel = "bncossim" if method == "dkt" else None
+        return write_run(runs / name, score, "omniglot", method, kernel, sets=sets, conditions=["val"]).mean()
+
+    base = ablate("base", 0.8)
+    scores = {
+        "dkt · bncossim": base,
+        "dkt · bncossim · dataset.augment.warp=0": ablate("a", 0.7, warp=0),
+        "dkt · bncossim · dataset.augment.warp=0 · dataset.augment.thicken=0": ablate("b", 0.6, warp=0, thicken=0),
+        "dkt · bncossim · marginal": ablate("c", 0.75, objective="marginal"),
+        "dkt · bncossim · shots.train_way=5": ablate("d", 0.85, way=5),
+        "dkt · bncossim · dataset.augment=null": ablate("g", 0.55, warp=None),
+        "protonet": ablate("e", 0.72, "protonet"),
+        "protonet · dataset.augment.thicken=0": ablate("f", 0.65, "protonet", thicken=0),
+    }
+    table, printed = report(), capsys.readouterr().out
+    assert table["mean"].to_dict() == pytest.approx(scores) and set(table["condition"]) == {"val"}
+    assert "best/x have objective=predictive, dataset.augment.warp=0.15, dataset.augment.thicken=0.8, shots" in printed
+    [line] = [line for line in printed.split("\n") if line.startswith("protonet  ")]
+    assert "Δ base" in printed and f"{100 * (scores['protonet'] - base):+.2f} ± " in line
+
+
+def test_a_grid_has_no_base_and_names_every_value(runs, report):
+    for lr in (0.1, 0.2):
+        write_run(runs / str(lr), lr, sets={"train.lr": lr})
+    assert list(report().index[:2]) == ["dkt · rbf · train.lr=0.1", "dkt · rbf · train.lr=0.2"]
+
+
+def test_a_setting_that_follows_from_another_does_not_split_the_overview(runs, report, out):
+    for dataset, steps, lr in [("sines", 1, 0.007), ("sines", 100, 0.001), ("qmul", 1, 0.01), ("qmul", 100, 0.01)]:
+        sets = {"method.steps": steps, "method.lr": lr}
+        write_run(runs / f"{dataset}{steps}", 1 / steps, dataset, "feature_transfer", None, sets=sets)
+    report()
+    overview = (out / "comparison.md").read_text("utf-8").split("## ")[1]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in overview.split("\n") if "transfer" in line]
+    assert [name for name, *_ in rows] == [f"feature_transfer · method.steps={steps}" for steps in (100, 1)]
+    assert all("-" not in row for row in rows)
+
+
+def test_where_and_how_a_recipe_was_run_and_tested_makes_no_new_row(runs, report, capsys):
+    cpu, ranks = {"device": {"name": "cpu", "threads": 1}}, {"device": {"name": "ddp_cpu", "processes": 2}}
+    write_run(runs / "a-search", sets=cpu | {"test.episodes": 0}, conditions=["val"])
+    write_run(runs / "b", sets=cpu)
+    write_run(runs / "c", seed=1, sets=ranks | {"train.checkpoint_seconds": 5, "train.logs": 3}, world_size=2)
+    write_run(runs / "d", seed=2, sets=cpu | {"test.episodes": 0}, conditions=["val"])
+    table, printed = report().loc["dkt · rbf"], capsys.readouterr().out
+    assert table.set_index("condition")["seeds"].to_dict() == {"test": 2, "val": 3}
+    assert "a-search (repeat): Same settings and seed as 'b'" in printed and "different numbers of ranks" in printed
+    write_run(runs / "e", sets=ranks, world_size=2)  # one seed on two devices is a comparison of devices
+    seeds = report().query("condition == 'val'")["seeds"]
+    assert seeds.to_dict() == {"dkt · rbf · device=cpu": 2, "dkt · rbf · device=ddp_cpu": 2}
+
+
+def test_the_first_releases_results_group_with_todays(runs, report, compose):
+    """A new key fails this until it is among the settings' ADDED_KEYS or OPERATIONAL_KEYS."""
+
+    def over(today, then):
+        both = today.keys() & then.keys()
+        return today | then | {k: over(today[k], then[k]) for k in both if type(today[k]) is type(then[k]) is dict}
+
+    for name in ("then", "now"):
+        shutil.copytree(Path(__file__).parent / "stored/format1/sines", runs / name)
+    then = yaml.safe_load((runs / "then/config.yaml").read_bytes())
+    now = over(compose("dataset=sines"), defining(then)) | {"seed": 1}
+    (runs / "now/config.yaml").write_text(yaml.safe_dump(now))
+    assert now["train"].keys() > then["train"].keys() and report()["seeds"].dropna().tolist() == [2, 2]
+
+
+def test_a_run_from_before_an_options_switch_had_it_off(runs, report):
+    for seed, sets in enumerate([{}, {"method.cross_validated": False}, {"method.cross_validated": True}]):
+        write_run(runs / str(seed), dataset="omniglot", method="protonet", kernel=None, seed=seed, sets=sets)
+    seeds = report()["seeds"].to_dict()
+    assert seeds == {"protonet · method.cross_validated=false": 2, "protonet · method.cross_validated=true": 1}
+
+
+def test_an_untested_run_shows_each_of_its_validations(runs, report, capsys):
+    write_run(runs / "a", dataset="qmul", conditions=["val", "val_out_of_range"])
+    assert report()["condition"].tolist() == ["val", "val_out_of_range"]
+    assert "qmul, 5-shot: validation out of range" in capsys.readouterr().out
 
 
 def test_each_problem_has_its_own_table_and_its_own_best(runs, report, out):
@@ -262,7 +350,7 @@ def test_stroke_thickening_and_unequal_budgets_are_disclosed(runs, report, capsy
     results.write_text(results.read_text().replace('"episodes": 1000', '"episodes": 5000'))
     report()
     printed = capsys.readouterr().out
-    assert "\nmaml: trained with stroke thickening" in printed and "5,000" in printed
+    assert "\nmaml · dataset.augment.thicken=0.8: trained with stroke thickening" in printed and "5,000" in printed
 
 
 def test_evaluations_aggregate_by_what_their_models_were_trained_on(runs, report, tmp_path):

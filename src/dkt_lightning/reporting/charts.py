@@ -9,8 +9,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from dkt_lightning.reporting.comparison import Benchmark, Row
 from dkt_lightning.reporting.naming import group_by, value_text
+from dkt_lightning.reporting.notation import condition_title, in_units, metric_title, number
 from dkt_lightning.reporting.published import data_difference, figure_for
-from dkt_lightning.reporting.tables import condition_title, in_units, metric_title, number, trivial_scores
+from dkt_lightning.reporting.tables import trivial_scores
 
 MAX_POINTS = 120
 

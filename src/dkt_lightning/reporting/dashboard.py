@@ -17,8 +17,9 @@ from PIL import Image
 from dkt_lightning.reporting import charts
 from dkt_lightning.reporting.comparison import Benchmark
 from dkt_lightning.reporting.naming import value_text, varying
+from dkt_lightning.reporting.notation import metric_title, number
 from dkt_lightning.reporting.runs import Run
-from dkt_lightning.reporting.tables import KEY, Table, metric_title, number
+from dkt_lightning.reporting.tables import KEY, Table
 
 PIXEL_BUDGET = 150e6  # over all figures; each gets between the two limits below
 MIN_PIXELS, MAX_PIXELS = 0.2e6, 1e6

@@ -1,16 +1,22 @@
 """Which settings tell runs apart, and the shortest names that say so."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
+import yaml
+
+from dkt_lightning import options
 from dkt_lightning.reporting.runs import Run
+from dkt_lightning.settings import OPERATIONAL_KEYS
 
 T = TypeVar("T")
 Settings = dict[str, Any]
 
-BOOKKEEPING = {"seed", "logger", "data_dir", "resume", "model", "hydra"}
+BOOKKEEPING = {"seed", "model", "hydra", "paper", *OPERATIONAL_KEYS}  # `paper` only feeds other keys
 OPTIONS = ("method", "kernel", "backbone", "likelihood", "inference", "objective")
+ALWAYS_SAID = ("method", "kernel", "experiment", "trained_on")
 
 
 def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -37,8 +43,13 @@ def _settings(config: Settings) -> Settings:
     return {
         key.removesuffix(".name") if key.count(".") == 1 else key: value
         for key, value in config.items()
-        if key.split(".")[0] not in BOOKKEEPING and not key.endswith("_target_") and key != "shots.name"
+        if BOOKKEEPING.isdisjoint((key, key.split(".")[0])) and not key.endswith("_target_") and key != "shots.name"
     }
+
+
+def is_circumstance(key: str) -> bool:
+    """Whether a setting says where a recipe ran, or how it was logged and tested, rather than what it is."""
+    return key == "train.logs" or (key.split(".")[0] in ("device", "test") and key != "device.bf16")
 
 
 def shots_text(settings: Settings) -> str:
@@ -55,17 +66,62 @@ def varying(rows: Sequence[Settings], absent_counts: bool = True) -> list[str]:
 def name_parts(rows: Sequence[Settings]) -> list[Settings]:
     """For each row, the settings that make up its name. Rows that differ get names that differ.
 
-    A name holds the method, the kernel and any other option that varies. Another setting appears only if it
-    varies among rows that agree so far, so that whatever merely follows from an option stays out.
+    A name holds the method, the kernel, and any other option or experiment that varies. Another setting counts only
+    if it varies among rows that agree so far, so that whatever merely follows from an option stays out. It was then
+    swept, and so counts for every row of that experiment to which it applies.
     """
-    options = [key for key in OPTIONS if key in ("method", "kernel") or key in varying(rows, False)]
-    parts = [{key: row[key] for key in options if key in row} for row in rows]
-    for only in ("trained_on", "experiment", "device", None):
-        for alike in group_by(range(len(rows)), lambda i: tuple(parts[i].items())):
-            keys = [key for key in varying([rows[i] for i in alike]) if only in (key, None)]
+    chosen = [key for key in OPTIONS if key in ALWAYS_SAID or key in varying(rows, False)]
+    chosen += ["experiment"] * ("experiment" in varying(rows))
+    parts = [{key: row[key] for key in chosen if key in row} for row in rows]
+
+    def groups() -> list[list[int]]:
+        return group_by(range(len(rows)), lambda i: tuple(parts[i].items()))
+
+    def scope(row: Settings, key: str) -> tuple[Any, ...]:
+        return row.get("experiment"), row.get("trained_on"), row.get(key.split(".")[0])
+
+    for alike in groups():
+        if "trained_on" in varying([rows[i] for i in alike]):
             for i in alike:
-                parts[i] |= {key: rows[i].get(key) for key in keys}
+                parts[i]["trained_on"] = rows[i].get("trained_on")
+    swept = [(key, rows[i]) for alike in groups() for key in _causes([rows[i] for i in alike]) for i in alike]
+    for kin in group_by(rows, lambda row: scope(row, "dataset")):  # no option brings an augmentation of its own
+        swept += [(key, kin[0]) for key in varying(kin) if key.startswith("dataset.augment.")]
+    for key, where in dict.fromkeys((key, scope(row, key)) for key, row in swept):
+        for row, part in zip(rows, parts, strict=True):
+            if scope(row, key) == where:
+                part[key] = row.get(key)
     return parts
+
+
+def usual_parts(parts: Sequence[Settings]) -> Settings:
+    """Each setting's commonest value, if it takes several and one is: the base of an ablation. A grid has none."""
+    usual = {}
+    for key in varying(parts, absent_counts=False):
+        counts = Counter(each[key] for each in parts if key in each)
+        (value, count), (_, runner_up) = counts.most_common(2)
+        if count > runner_up:
+            usual[key] = value
+    return usual
+
+
+def _causes(rows: Sequence[Settings]) -> list[str]:
+    """The settings that vary, less those that an option's file computes from another of them."""
+    keys = varying(rows)
+
+    def follows(key: str, cause: str) -> bool:
+        group, _, name = key.partition(".")
+        formula = str(_option_file(group, rows[0][group]).get(name)) if group in OPTIONS and group in rows[0] else ""
+        determined = len({(row.get(key), row.get(cause)) for row in rows}) == len({row.get(cause) for row in rows})
+        return f"${{{cause}}}" in formula and determined
+
+    return [key for key in keys if not any(follows(key, cause) for cause in keys)]
+
+
+@cache
+def _option_file(group: str, name: Any) -> Settings:
+    known = name in options.names(group)
+    return yaml.safe_load((options.CONF / group / f"{name}.yaml").read_bytes()) if known else {}
 
 
 def label(parts: Settings) -> str:

@@ -18,6 +18,10 @@ ALWAYS = {
     "dataset.noise": 0.1,
     "dataset.train_yaws": 19,
 }
+INFORMED = {
+    ("thicken",): "stroke thickening, chosen knowing that EMNIST's strokes are thicker",
+    ("slant", "zoom"): "slant or zoom, chosen knowing that EMNIST's characters are more slanted and larger",
+}
 OTHER_EDITIONS = {
     "2010": "the 2010 edition of CUB, where the papers use the 2011 edition at full size",
     "pre-shrunk": "pre-shrunk mini-ImageNet, where the papers crop from full-size images",
@@ -99,13 +103,15 @@ def published_notes(cited: list[Published], difference: str | None) -> list[str]
 
 
 def thickening_note(benchmark: Benchmark) -> list[str]:
-    """This augmentation uses knowledge of the test domain, so a table that holds its results says so."""
-    thickened = [
-        row.name
-        for row in benchmark.rows
-        if row.settings.get("trained_on." * ("trained_on" in row.settings) + "dataset.augment.thicken")
-    ]
-    if not thickened or benchmark.problem["dataset"] != "omniglot_emnist":
-        return []
-    who = "All rows" if len(thickened) == len(benchmark.rows) else "; ".join(thickened)
-    return [f"{who}: trained with stroke thickening, chosen knowing that EMNIST's strokes are thicker."]
+    """These augmentations use knowledge of the test domain, so a table that holds their results says so."""
+    notes = []
+    for keys, text in INFORMED.items() if benchmark.problem["dataset"] == "omniglot_emnist" else ():
+        using = [row.name for row in benchmark.rows if any(_augmentation(row, key) for key in keys)]
+        others = [row.name for row in benchmark.rows if row.name not in using]
+        most = "All rows" + " but " * bool(others) + "; ".join(others)
+        notes += [f"{most if len(others) < len(using) else '; '.join(using)}: trained with {text}."] * bool(using)
+    return notes
+
+
+def _augmentation(row: Row, key: str) -> float | None:
+    return row.settings.get("trained_on." * ("trained_on" in row.settings) + f"dataset.augment.{key}")

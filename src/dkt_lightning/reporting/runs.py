@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from math import nan
 from pathlib import Path
 from typing import Any, Literal
@@ -11,10 +12,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import yaml
-from safetensors import SafetensorError, safe_open
 
+from dkt_lightning import options
 from dkt_lightning.errors import UserError
+from dkt_lightning.model_header import read_description
 from dkt_lightning.run_directory import RESULTS_FORMAT
+from dkt_lightning.settings import defining
 
 MALFORMED = (OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError)
 Status = Literal["finished", "failed", "unfinished", "damaged", "repeat"]
@@ -48,6 +51,10 @@ class Run:
     conditions: dict[str, Condition] = field(default_factory=dict)
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
     origin: dict[str, Any] = field(default_factory=dict)  # flat: how an evaluated model was trained
+
+    @property
+    def tested(self) -> bool:
+        return any(name.startswith("test") for name in self.conditions)
 
     @property
     def has_tasks(self) -> bool:
@@ -93,13 +100,13 @@ def read_run(path: Path) -> Run:
         if results["format"] != RESULTS_FORMAT:
             raise ValueError(f"it has format {results['format']}, and this version reads format {RESULTS_FORMAT}")
         conditions = {}
-        for name in [name for name in results if name == "val" or name.startswith("test")]:
+        for name in [name for name in results if name.startswith(("val", "test"))]:
             reading = f"episodes/{name}.csv"
             episodes = _numbers(path / reading, "episode")
             reading = "results.json"
             if results[name]:
                 conditions[name] = _condition(results, name, episodes)
-        facts = flatten({key: results.get(key) for key in ("data", "train", "hardware", "temperature")})
+        facts = flatten({key: results.get(key) for key in ("data", "train", "hardware", "temperature", "world_size")})
         if "shot" in (size := results.get("episodes", {}).get("test", {})):  # the data may have allowed less
             run = replace(run, config=run.config | {"shots.way": size["way"], "shots.shot": size["shot"]})
         curves = _numbers(path / (reading := "metrics.csv"), "episodes")
@@ -111,18 +118,33 @@ def read_run(path: Path) -> Run:
 
 def _config(run: Path) -> dict[str, Any]:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    config = flatten(yaml.load((run / "config.yaml").read_bytes(), loader))
+    written = yaml.load((run / "config.yaml").read_bytes(), loader)
+    config = _completed(written)
     return config | {key: str(config[key]) for key in ("method.name", "dataset.name")}
+
+
+def _completed(config: dict[str, Any]) -> dict[str, Any]:
+    """Flat, with the keys that its release lacked: those that the settings list, and options' new switches, off."""
+    flat = flatten(config) | flatten(defining(config))
+    chosen = {key.removesuffix(".name"): name for key, name in flat.items() if key.endswith(".name")}
+    parents = {key.rpartition(".")[0] for key in flat}  # less any that was set to null
+    off = {key: value for option in chosen.items() for key, value in _switches(*option).items()}
+    return flat | {key: value for key, value in off.items() if key not in flat and key.rpartition(".")[0] in parents}
+
+
+@cache
+def _switches(group: str, name: str) -> dict[str, Any]:
+    """A built-in option's keys that ship as false or 0."""
+    option = options.builtin(group, name) if name in options.names(group) else {}
+    return {key: value for key, value in flatten(option, f"{group}.").items() if value == 0}
 
 
 def _origin(config: dict[str, Any]) -> dict[str, Any]:
     """What an evaluated model's file says of its training data. Nothing, if the file has gone."""
     try:
-        model = Path(config["model"]).expanduser()
-        with safe_open(model / "model.safetensors" if model.is_dir() else model, "numpy") as file:
-            trained = json.loads(file.metadata()["dkt_lightning"])["trained_with"]
-        return flatten({key: trained.get(key) for key in ("experiment", "dataset", "shots", "init_from")})
-    except (*MALFORMED, SafetensorError):
+        trained = read_description(config["model"])["trained_with"]
+        return _completed({key: trained.get(key) for key in ("experiment", "dataset", "shots", "init_from")})
+    except MALFORMED:
         return {}
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import floor, isfinite, log10, nan
+from math import isfinite, nan
 
 from dkt_lightning.reporting.comparison import Benchmark, Row, Score
-from dkt_lightning.reporting.naming import group_by
+from dkt_lightning.reporting.naming import group_by, value_text
+from dkt_lightning.reporting.notation import BLANK, condition_title, in_units, metric_title, number, with_spread
 from dkt_lightning.reporting.published import (
     Published,
     data_difference,
@@ -15,16 +16,12 @@ from dkt_lightning.reporting.published import (
     thickening_note,
 )
 
-METRICS = {"accuracy": "Accuracy", "coverage95": "95% coverage", "brier": "Brier"}
-PERCENTAGES = ("accuracy", "coverage95", "ece", "mce")
 BRIEF = ("nll", "ece", "coverage95")  # the other metrics that a narrow table has room for
-CONDITIONS = {"test": "test", "val": "validation", "test_out_of_range": "test out of range"}
-BLANK = "-"
 KEY = (
     "A score is the mean over seeds. SD is the standard deviation over seeds. 95% CI is the half-width of "
     "the score's interval over episodes, or over the examples of a dataset without tasks. Δ best is the paired "
-    "difference from the best row, with its 95% interval, where both rows saw the same ones. Neither interval "
-    "includes the spread over seeds."
+    "difference from the best row, with its 95% interval, where both rows saw the same ones. Δ base is that "
+    "from the recipe which the other rows vary. No interval includes the spread over seeds."
 )
 
 
@@ -48,37 +45,6 @@ class Table:
     details: frozenset[str] = frozenset()
 
 
-def metric_title(metric: str) -> str:
-    base = metric.removesuffix("_raw")
-    name = METRICS.get(base, base.upper() if len(base) <= 4 else base)
-    return name + " raw" * (base != metric) + " (%)" * (base in PERCENTAGES)
-
-
-def in_units(value: float, metric: str) -> float:
-    return 100 * value if metric.removesuffix("_raw") in PERCENTAGES else value
-
-
-def number(value: float, metric: str, like: float | None = None, sign: str = "") -> str:
-    """Percentages have two decimals. The rest have three digits, or the decimals of the score `like`."""
-    if not isfinite(value):
-        return BLANK
-    if metric.removesuffix("_raw") in PERCENTAGES:
-        return f"{100 * value:{sign}.2f}"
-    size = abs(like if like and isfinite(like) else value) or 1
-    if not 1e-5 <= size < 1e7:
-        return f"{value:{sign}.2e}"
-    return f"{value:{sign}.{max(0, 2 - floor(log10(size)))}f}"
-
-
-def with_spread(mean: float, spread: float, metric: str, like: float | None = None, sign: str = "") -> str:
-    text = number(mean, metric, like, sign)
-    return f"{text} ± {number(spread, metric, like or mean)}" if isfinite(spread + mean) else text
-
-
-def condition_title(condition: str) -> str:
-    return CONDITIONS.get(condition, condition.replace("_", " "))
-
-
 def comparison_table(benchmark: Benchmark, condition: str) -> Table:
     metric, ranked = benchmark.metric, benchmark.ranked(condition)
     measured = dict.fromkeys(name for row, _ in ranked for name in row.metrics(condition))
@@ -87,15 +53,17 @@ def comparison_table(benchmark: Benchmark, condition: str) -> Table:
     quoted = published_only(benchmark, condition)
     cited = [figure for figure in (*figures, *quoted) if figure]
     difference = data_difference(benchmark)
+    bases = [benchmark.base_of(row) for row, _ in ranked]
 
     rows = []
-    for (row, score), figure in zip(ranked, figures, strict=True):
+    for (row, score), figure, base in zip(ranked, figures, bases, strict=True):
         best = row is ranked[0][0] and len(ranked) > 1 and isfinite(score.mean)
         rows.append(
             {
                 "Run": Cell(row.name),
                 **_score_cells(score, metric, best),
                 "Δ best": Cell("best", 0) if best else _difference(row, ranked[0][0], condition, score, metric),
+                "Δ base": Cell("base", 0) if row.is_base else _difference(row, base, condition, score, metric),
                 "Published": _published(figure, metric, bool(difference)),
                 **{metric_title(other): _mean(row.score(condition, other), other) for other in others},
                 "Train episodes": _count(row.fact("train.episodes")),
@@ -112,7 +80,8 @@ def comparison_table(benchmark: Benchmark, condition: str) -> Table:
         }
         for figure in quoted
     ]
-    header = [name for name in rows[0] if cited or name != "Published"]
+    wanted = {"Published": bool(cited), "Δ base": any(base not in (None, ranked[0][0]) for base in bases)}
+    header = [name for name in rows[0] if wanted.get(name, True)]
     details = {metric_title(m) for m in others if m not in BRIEF} | {"Train time (s)"}
     if len({row["Train episodes"].text for row in rows}) == 1:  # unequal budgets must be seen
         details.add("Train episodes")
@@ -122,7 +91,7 @@ def comparison_table(benchmark: Benchmark, condition: str) -> Table:
         [renamed.get(name, name) for name in header],
         [[row[name] for name in header] for row in rows],
         [[row.get(name, Cell("")) for name in header] for row in references],
-        published_notes(cited, difference) + thickening_note(benchmark),
+        _row_notes([row for row, _ in ranked]) + published_notes(cited, difference) + thickening_note(benchmark),
         frozenset(renamed.get(name, name) for name in details),
     )
 
@@ -167,12 +136,26 @@ def _score_cells(score: Score, metric: str, best: bool) -> dict[str, Cell]:
     }
 
 
-def _difference(row: Row, best: Row, condition: str, score: Score, metric: str) -> Cell:
-    if row is best:
+def _difference(row: Row, other: Row | None, condition: str, score: Score, metric: str) -> Cell:
+    if row is other or not other or not (theirs := other.score(condition, metric)):
         return Cell()
-    if not (paired := row.minus(best, condition, metric)):
-        return Cell("unpaired", hint="No per-episode scores on the same episodes as the best row")
+    if not (paired := row.minus(other, condition, metric)):
+        gap = score.mean - theirs.mean
+        return Cell(f"{number(gap, metric, score.mean, '+')} unpaired", gap, "No scores of the same episodes")
     return Cell(with_spread(paired.mean, paired.ci95, metric, score.mean, "+"), paired.mean)
+
+
+def _row_notes(rows: Sequence[Row]) -> list[str]:
+    """What the rows' names leave out."""
+    notes = []
+    for kin in group_by(rows, lambda row: row.settings.get("experiment")):
+        if unsaid := {key: value for row in kin for key, value in row.unsaid.items()}:
+            who = f"Rows of {experiment}" if (experiment := kin[0].settings.get("experiment")) else "Rows"
+            values = ", ".join(f"{key}={value_text(value)}" for key, value in unsaid.items())
+            notes.append(f"{who} have {values}, where these apply and their names say nothing else.")
+    if mixed := [row.name for row in rows if len({run.facts.get("world_size", 1) for run in row.runs}) > 1]:
+        notes.append(f"{'; '.join(mixed)}: the seeds ran on different numbers of ranks, and so of episodes a step.")
+    return notes
 
 
 def _mean(score: Score | None, metric: str) -> Cell:
