@@ -69,7 +69,9 @@ class Replay:
 
     def __init__(self, step: Action, enabled: bool, stages: tuple[Action, Action, Action] | None = None) -> None:
         self.step = step
-        self.first, self.exchange, self.last = stages or (step, None, None)
+        self.first = stages[0] if stages else step
+        self.exchange: Action | None = stages[1] if stages else None
+        self.last: Action | None = stages[2] if stages else None
         self.warm_ups_left = WARM_UP_STEPS if enabled else 0
         self.graph: Any = None
         self.last_graph: Any = None
@@ -108,7 +110,7 @@ class Replay:
             )
             return
         try:
-            self.graph, self.last_graph = self._record(self.first), self.last and self._record(self.last)
+            self.graph, self.last_graph = self._record(self.first), self._record(self.last) if self.last else None
         except RuntimeError as error:
             log.warning("Training eagerly, without a CUDA graph: capture failed (%s).", str(error).splitlines()[0])
 

@@ -74,12 +74,9 @@ def read_checkpoint(path: Path, world_size: int) -> dict[str, Any] | None:
         raise UserError(f"The checkpoint {path} is damaged. Delete it to train from the start.") from error
     if version > CHECKPOINT_FORMAT:
         raise UserError(f"{path} has format {version}, not {CHECKPOINT_FORMAT}. Upgrade dkt_lightning.")
-    steps = checkpoint["dkt_lightning"]["steps"]
-    at_a_validation = {"logged_steps": steps, "validated_steps": steps, "loss_sum": 0.0, "captured": False}
-    stored = checkpoint["dkt_lightning"] = at_a_validation | {"world_size": 1} | checkpoint["dkt_lightning"]
-    if stored["world_size"] != world_size:
+    if (written_by := checkpoint["dkt_lightning"].get("world_size", 1)) != world_size:
         raise UserError(
-            f"{path} was written by a run of world size {stored['world_size']}, and this one's is {world_size}, which "
+            f"{path} was written by a run of world size {written_by}, and this one's is {world_size}, which "
             "would change its steps. Continue it on as many processes as before, or delete it to train from the start."
         )
     return checkpoint

@@ -141,13 +141,19 @@ class EpisodicModule(LightningModule, ABC):
             "metrics": self.logger.text() if isinstance(self.logger, RunLogger) else None,
         }
 
-    def resume(self, checkpoint: dict[str, Any], origin: Path) -> None:
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoint["dkt_lightning"]
+        stored = dict.fromkeys(("logged_steps", "validated_steps"), stored["steps"]) | stored  # as in format 1
+        self.progress = {key: stored.get(key, value) for key, value in self.progress.items()}
+        self.best_weights, self.resumed["generators"] = stored["best"], stored.get("generators")
+
+    def resume(self, checkpoint: dict[str, Any], origin: Path) -> None:
+        """Take up a checkpoint for a new Trainer, whose epochs are then only the periods that are left."""
         weights = {name.removeprefix("method."): value for name, value in checkpoint["state_dict"].items()}
         load_weights(self.method, weights, origin)
-        self.progress, self.best_weights = {key: stored[key] for key in self.progress}, stored["best"]
-        self.resumed = {"optimizer": checkpoint["optimizer_states"][0], "generators": stored.get("generators")}
-        self.data.continue_from(stored["logged_steps"], stored["validated_steps"])
+        self.on_load_checkpoint(checkpoint)
+        self.resumed["optimizer"] = checkpoint["optimizer_states"][0]
+        self.data.continue_from(self.progress["logged_steps"], self.progress["validated_steps"])
 
     def _meet_need(self) -> None:
         """Called where the state is whole, and all ranks have just checked in."""
