@@ -52,6 +52,7 @@ test:
 device:
   bf16: null  # the backbone's precision in training; null: bf16 for image classes on a GPU
   capture: true  # replay the step as a CUDA graph, on a GPU
+  stream: null  # read images from disk ahead of each step; null: if they take over half of the free memory
   threads: null  # null: PyTorch's choice
 
 hydra:

@@ -9,9 +9,9 @@ from dkt_lightning.options import Config
 
 # Keys that the first release lacked, each with the value at which a run is what it was then. That must also be the
 # key's default below, which is what an old run resumes with.
-ADDED_KEYS: Config = {"device.distributed": False, "device.processes": 1}
+ADDED_KEYS: Config = {"device.distributed": False, "device.processes": 1, "method.cross_validated": False}
 # A run is the same run whatever these are.
-OPERATIONAL_KEYS = ("logger", "resume", "data_dir", "train.checkpoint_seconds", "device.timeout")
+OPERATIONAL_KEYS = ("logger", "resume", "data_dir", "train.checkpoint_seconds", "device.timeout", "device.stream")
 
 
 def defining(config: Config, prefix: str = "") -> Config:
@@ -86,6 +86,7 @@ class DeviceSettings:
     distributed: bool = False
     processes: int | None = 1  # on this node; None: one for each visible GPU
     timeout: float = 1800.0  # seconds that a rank waits for the others
+    stream: bool | None = None
 
     def __post_init__(self) -> None:
         require_positive("device", threads=self.threads, processes=self.processes, timeout=self.timeout)

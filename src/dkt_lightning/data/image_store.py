@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from filelock import FileLock
 from jaxtyping import Float, Int, UInt8
@@ -19,7 +20,7 @@ from dkt_lightning.data.draws import Draws
 from dkt_lightning.data.image_format import ImageFormat
 from dkt_lightning.data.source import Pool
 from dkt_lightning.errors import UserError
-from dkt_lightning.files import atomic
+from dkt_lightning.files import atomic, remove_scratch
 
 Pixels = UInt8[Tensor, "N H W channels"]
 DECODER_VERSION = 2  # raise it when the same file would decode differently
@@ -50,6 +51,7 @@ def decode_images(paths: Sequence[Path], image_format: ImageFormat) -> Pixels:
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_suffix(".lock")):
         if not file.exists() or file.stat().st_size != np.prod(shape):
+            remove_scratch(file)
             if np.prod(shape) > shutil.disk_usage(file.parent).free:
                 raise UserError(
                     f"The decoded images need {np.prod(shape) / 1e9:.1f} GB in {file.parent}. Free some space, "
@@ -78,22 +80,31 @@ class ImagePool(Pool):
         self.pixels, self.format = pixels, image_format
         self.augment = None if augment == Augment() else augment
         self.statistics = image_format.statistics()
+        self.streamed: bool | None = None  # left in the file; None: if over half of the device's free memory
+        self.staged: Pixels | None = None  # the rows of the current step, if they were read ahead
 
     def __len__(self) -> int:
         return len(self.pixels)
 
     def to(self, device: torch.device) -> "ImagePool":
-        """Images that would take over half of a GPU's free memory stay memory-mapped on the host."""
-        if device.type != "cuda" or self.pixels.nbytes < torch.cuda.mem_get_info(device)[0] / 2:
+        if self.streamed is None:
+            self.streamed = self.pixels.nbytes > _room(device) / 2
+        if not self.streamed:
             self.pixels = self.pixels.to(device)
         self.statistics = self.statistics.to(device)
         return self
 
     def fetch(self, rows: Int[Tensor, "B N"], draws: Draws | None = None) -> Float[Tensor, "B N channels H W"]:
-        stored = self.pixels[rows.flatten().to(self.pixels.device)].to(rows.device).permute(0, 3, 1, 2)
+        stored = self.pixels[rows.flatten().to(self.pixels.device)] if self.staged is None else self.staged
+        stored = stored.to(rows.device).permute(0, 3, 1, 2)
         if self.augment is None or draws is None:
             images = self.format.crop(stored) / 255
         else:
             images = self.augment(stored / 255, draws, self.format)
         mean, deviation = self.statistics
         return ((images - mean) / deviation).unflatten(0, rows.shape)
+
+
+def _room(device: torch.device) -> int:
+    """The bytes of memory that are free on a device."""
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available

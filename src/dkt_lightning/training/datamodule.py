@@ -18,6 +18,7 @@ from torch import Tensor
 
 from dkt_lightning.data.draws import Draws
 from dkt_lightning.data.source import Tasks, TaskSource
+from dkt_lightning.data.streaming import ReadAhead, image_pools
 from dkt_lightning.episode import Episode, Rows, Shots
 from dkt_lightning.errors import UserError
 from dkt_lightning.evaluation.episodes import Condition
@@ -54,7 +55,11 @@ class EpisodicDataModule(LightningDataModule):
 
     @cached_property
     def train_tasks(self) -> Tasks:
-        return self.source.splits["train"]().to(self.device)
+        return self._load("train")
+
+    @cached_property
+    def read_ahead(self) -> ReadAhead:
+        return ReadAhead(self.train_tasks, self._sample, self.device)
 
     @cached_property
     def train_shots(self) -> Shots:
@@ -113,11 +118,14 @@ class EpisodicDataModule(LightningDataModule):
 
     def batch_at(self, step: Int[Tensor, ""]) -> Episode | Rows:
         """This rank's training batch, as a function of the seed and the step alone."""
+        return self._sample(self.train_tasks, step)
+
+    def _sample(self, tasks: Tasks, step: Int[Tensor, ""]) -> Episode | Rows:
         size, batches = self.batch_size, self.batches_per_step
         first = self.ranks.rank % batches * size
         numbers = step * (batches * size) + torch.arange(first, first + size, device=step.device)
         draws = Draws.of(self.settings.seed, "train", numbers)
-        return self.train_tasks.rows(draws) if self.batch_rows else self.train_tasks.sample(draws, self.train_shots)
+        return tasks.rows(draws) if self.batch_rows else tasks.sample(draws, self.train_shots)
 
     def continue_from(self, logged: int, validated: int) -> None:
         """Leave out the steps that a checkpoint has logged, and the periods that it has validated."""
@@ -140,8 +148,14 @@ class EpisodicDataModule(LightningDataModule):
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch
 
+    def _load(self, split: str) -> Tasks:
+        tasks = self.source.splits[split]()
+        for pool in image_pools(tasks):
+            pool.streamed = self.settings.device.stream
+        return tasks.to(self.device)
+
     def _condition(self, split: str, count: int, seed: int) -> Condition:
-        tasks, shots = self.source.splits[split]().to(self.device), self.settings.shots
+        tasks, shots = self._load(split), self.settings.shots
         fitted = tasks.fit(Shots(shots.way, shots.shot, shots.query))
         return Condition(split, tasks, fitted, tasks.count(count), seed, self.device)
 

@@ -4,6 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -97,11 +98,12 @@ class EpisodicModule(LightningModule, ABC):
             torch.manual_seed(hash((self.data.settings.seed, steps.start, *rank)))
         else:
             hardware.restore_generators(self.resumed["generators"][self.ranks.rank], self.device)
-        for step in range(self.progress["steps"], steps.stop):
-            self.replay()
-            self.progress["steps"] = step + 1
-            self.after_step()
-            self._meet_need()
+        with closing(self.data.read_ahead(range(self.progress["steps"], steps.stop))) as ready:
+            for step in ready:
+                self.replay()
+                self.progress["steps"] = step + 1
+                self.after_step()
+                self._meet_need()
         loss = self.step.read_loss()
         self.step.align()
         self.progress |= {"logged_steps": steps.stop, "captured": self.replay.graph is not None}
