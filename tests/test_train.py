@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 import torch
 import yaml
 from PIL import Image
@@ -160,6 +161,15 @@ def test_resuming_ends_as_the_unbroken_run_does(dkt, train, monkeypatch, tmp_pat
 def test_init_from_starts_at_a_runs_weights(train):
     first = train("dataset=sines", "train.episodes=320")
     assert train("dataset=sines", "init_from=run", "train.episodes=0", "seed=5", name="next")["test"] == first["test"]
+
+
+def test_another_method_starts_from_the_backbone_alone(train, small_images):
+    train("dataset=omniglot", *small_images, "method=baseline_pp", "train.episodes=16")
+    train("dataset=omniglot", *small_images, "init_from=run", "train.episodes=0", "seed=5", name="next")
+    first, then = (safetensors.numpy.load_file(f"{run}/model.safetensors") for run in ("run", "next"))
+    backbone = [name for name in then if name.startswith("backbone.")]
+    assert backbone and all((first[name] == then[name]).all() for name in backbone)
+    assert "head.weight" in first.keys() - then.keys()
 
 
 def test_a_finished_run_is_never_overwritten(dkt, train):

@@ -1,5 +1,6 @@
 """A trained model, and the one file that holds it. Loading never unpickles, and imports only what it is allowed."""
 
+import logging
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -24,6 +25,7 @@ from dkt_lightning.model_header import FORMAT as FORMAT
 from dkt_lightning.model_header import file_of, metadata_of, read_description
 from dkt_lightning.options import Config
 
+log = logging.getLogger(__name__)
 STOCK = re.compile(r"gpytorch\.(kernels|means|priors|constraints)\.[A-Z]\w*|dkt_lightning\.data\.inversion\.meter")
 
 
@@ -101,6 +103,16 @@ def load_weights(method: Method, weights: dict[str, torch.Tensor], origin: str |
             "Use the method, backbone and kernel that it was trained with."
         )
     method.load_state_dict(weights)
+
+
+def start_from(model: Model, start: Model, origin: str | Path) -> None:
+    """Take all the weights of a model of the same method, and of another method's only the backbone."""
+    weights = start.method.state_dict()
+    if type(start.method) is not type(model.method):
+        rest = {name: value for name, value in model.method.state_dict().items() if not name.startswith("backbone.")}
+        weights = rest | {name: value for name, value in weights.items() if name.startswith("backbone.")}
+        log.info("Starting from the backbone of %s, which is another method's.", origin)
+    load_weights(model.method, weights, origin)
 
 
 def require_trust(stored: Any, origin: str | Path, trust_code: bool) -> None:

@@ -19,7 +19,7 @@ from dkt_lightning.data.source import TaskSource
 from dkt_lightning.episode import Shots
 from dkt_lightning.errors import UserError
 from dkt_lightning.methods.frozen_gp import use_feature_cache
-from dkt_lightning.model_file import FILE_NAME, Model, load_model, load_weights, save_model
+from dkt_lightning.model_file import FILE_NAME, Model, load_model, save_model, start_from
 from dkt_lightning.options import Config
 from dkt_lightning.reporting.figures import draw_figures
 from dkt_lightning.run_directory import RunDirectory
@@ -77,7 +77,7 @@ def _train(config: Config, directory: Path, trust_code: bool, ranks: Ranks) -> C
         model = Model(assemble(recipe, source.spec), source.spec, recipe, trained_with=test_defaults)
         model.seen = [hashed(name) for split in ("train", "val") for name in source.members.get(split, [])]
         if start:
-            load_weights(model.method, start.method.state_dict(), config["init_from"])
+            start_from(model, start, config["init_from"])
             warn_of_leaks(start, source)
             model.seen = sorted({*model.seen, *start.seen})
         module = _module(model, source, settings, ranks)
