@@ -18,6 +18,7 @@ from dkt_lightning.training.episodic import EpisodicModule
 def collect(module: EpisodicModule, config: Config, directory: Path, peaks: list[dict[str, int]]) -> Config:
     """The results, with each episode's scores written out. `peaks` is each rank's peak memory."""
     data, model, scores = module.data, module.model, module.scores
+    conditions = [data.validation, *data.tests] if "val" in scores else data.tests
     results: Config = {
         "format": RESULTS_FORMAT,
         "config": config,
@@ -34,28 +35,28 @@ def collect(module: EpisodicModule, config: Config, directory: Path, peaks: list
         "temperature": None,
         **{name: each.summary() for name, each in scores.items()},
         "episodes": {
-            test.name: {"count": test.count, "fingerprint": test.fingerprint, **asdict(test.shots)}
-            for test in data.tests
+            each.name: {"count": each.count, "fingerprint": each.fingerprint, **asdict(each.shots)}
+            for each in conditions
         },
     }
     if model.spec.kind == "classification":
         shots = data.tests[0].shots if data.tests and data.source.has_tasks else data.settings.shots
         results["temperature"] = model.temperature(shots.way, shots.shot)
         results["reliability"] = {name: each.reliability for name, each in scores.items()}
-    for test in data.tests:
-        columns = scores[test.name].episodes
-        with atomic(directory / "episodes" / f"{test.name}.csv") as file, file.open("w", newline="") as lines:
-            rows = zip(range(test.count), *(values.tolist() for values in columns.values()), strict=True)
+    for condition in conditions:
+        columns = scores[condition.name].episodes
+        with atomic(directory / "episodes" / f"{condition.name}.csv") as file, file.open("w", newline="") as lines:
+            rows = zip(range(condition.count), *(values.tolist() for values in columns.values()), strict=True)
             csv.writer(lines).writerows([("episode", *columns), *rows])
-        if isinstance(test.tasks, Trajectories) and "nll" in columns and test.shots.query > 1:
+    for test in data.tests:
+        if isinstance(test.tasks, Trajectories) and "nll" in scores[test.name].episodes and test.shots.query > 1:
             results["cutout"] = cutout_scores(model.method, test, ImageFormat.of(model.spec)).summary()
     return results
 
 
 def repeat_child(results: Config, name: str, child: Config, directory: Path) -> None:
-    results[f"val_{name}"] = child["val"]
-    if "test" in child:
-        results[f"test_{name}"] = child["test"]
-        results["episodes"][f"test_{name}"] = child["episodes"]["test"]
-        with atomic(directory / "episodes" / f"test_{name}.csv") as file:
-            shutil.copyfile(directory / name / "episodes" / "test.csv", file)
+    results |= {f"{split}_{name}": child[split] for split in ("val", "test") if split in child}
+    for split, episodes in child["episodes"].items():
+        results["episodes"][f"{split}_{name}"] = episodes
+        with atomic(directory / "episodes" / f"{split}_{name}.csv") as file:
+            shutil.copyfile(directory / name / "episodes" / f"{split}.csv", file)
