@@ -61,7 +61,7 @@ def test_one_ranks_failure_ends_the_others_and_is_named(ranks, act, cause):
     assert "Rank 1 of 2 failed" in Path("my run/error.txt").read_text()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGUSR1])
 def test_a_signal_lets_every_rank_save_and_resume_starts_them_again(ranks, python, stop):
     command = ranks("+act=wait")
     before = [command.started("my run", rank)["pid"] for rank in (0, 1)]

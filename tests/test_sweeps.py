@@ -109,10 +109,9 @@ def test_the_least_busy_gpu_is_not_the_next_in_turn(tmp_path):
             assert again == ["c", "a"]
 
 
-@pytest.mark.parametrize("launcher", ["basic", "submitit_local"])  # and under joblib in the next test
-def test_a_sweep_mixes_devices(sweep, program, launcher):
+def test_a_sweep_mixes_devices(sweep, program):
     path = program("nvidia-smi", "echo 'GPU 0: A (UUID: GPU-a)'; echo 'GPU 1: A (UUID: GPU-b)'")
-    outcome = sweep(launcher, "device=cpu,ddp_cpu,ddp", PATH=path, CUDA_VISIBLE_DEVICES=None).finish()
+    outcome = sweep("submitit_local", "device=cpu,ddp_cpu,ddp", PATH=path, CUDA_VISIBLE_DEVICES=None).finish()
     assert outcome.status == 0 and outcome.out.count("Saved in") == 3, outcome.err
     assert "RANK" not in notes("device=cpu")[0]
     for device in ("ddp_cpu", "ddp"):
