@@ -1,5 +1,7 @@
 """The latent GP's estimators, and likelihoods on the few-shot ones."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -146,3 +148,15 @@ def test_the_callers_inference_mode_changes_nothing(tmp_path):
         DKTRegressor(likelihood="poisson").fit(X[:5], COUNTS[:5]).save(tmp_path / "model")
         found = load(tmp_path / "model").predict(X)
     assert found == pytest.approx(DKTRegressor(likelihood="poisson").fit(X[:5], COUNTS[:5]).predict(X))
+
+
+@pytest.mark.parametrize(
+    ("log_density", "y", "level"),
+    [
+        (lambda y, f: -((y - f) ** 2), 500 + WAVE, 500),
+        (lambda y, f: y * f - np.vectorize(math.exp)(f), 2000 + COUNTS, math.log(2000)),  # exp(2000) raises
+    ],
+)
+def test_targets_far_from_zero_are_reached_under_a_bare_log_density(log_density, y, level):
+    fitted = LatentGPRegressor(likelihood=log_density, steps=1, inducing=4).fit(X, y)
+    assert fitted.predict(X).mean() == pytest.approx(level, abs=1)

@@ -14,6 +14,7 @@ from dkt_lightning.data.source import Tasks
 from dkt_lightning.episode import Inputs, Rows, TaskSpec, filled, first_input, map_inputs, observed
 from dkt_lightning.errors import UserError, require_positive
 from dkt_lightning.gp.likelihoods import Gaussian, Likelihood
+from dkt_lightning.gp.likelihoods.level import distant_level
 from dkt_lightning.gp.objectives import Objective, loo, marginal
 from dkt_lightning.gp.parameters import constrained_values, log_hyperprior
 from dkt_lightning.gp.sparse.bounds import Collapsed, expected_log_likelihood, leave_one_out
@@ -178,9 +179,13 @@ class LatentGP(Method):
 
     def _start_mean(self, batch: Rows) -> None:
         """Where the targets put it: counts may lie far from exp(0)."""
-        if self.prior.mean.requires_grad and (guess := self.likelihood.guess(self._targets(batch))) is not None:
+        if not self.prior.mean.requires_grad:
+            return
+        if (guess := self.likelihood.guess(y := self._targets(batch))) is not None:
             typical = guess[0].where(observed(batch.y, batch.mask), torch.nan).nanmean(0)
             self.prior.mean[: len(typical)] = typical.nan_to_num(0.0)
+        elif (level := distant_level(self.likelihood, y)) is not None:
+            self.prior.mean[: len(level)] = level
 
     def _targets(self, batch: Rows) -> Float[Tensor, "N C"]:
         return filled(batch.y, batch.mask).to(self.dtype)
