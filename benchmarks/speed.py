@@ -1,168 +1,188 @@
-"""Episodes a second in training and evaluation, beside the usual GPyTorch formulation, in one process.
+"""Episodes a second: ours, what one would use instead, and the most that the hardware allows, in one run.
 
-    python benchmarks/speed.py [--sizes 28 84] [--seconds 10] [--device auto]
+    python benchmarks/speed.py [--sizes 28 84] [--seconds 20] [--device auto] [--no-scaling]
 
-Both sides run Conv-4 with BNCosSim on 5 x 17 images in training, and 5-way 1-shot with 15 queries at test.
-The images are noise, in the numbers of EMNIST's (28 px) and mini-ImageNet's (84 px) test splits.
-
-The baseline has one ExactGP a class and a stock Conv-4, runs eagerly, and embeds each test episode afresh. Its
-images are ready on the device. Ours runs through Lightning, and pays for sampling and, at 84 px, augmentation.
+Everything runs Conv-4, on 5 x 17 images in training and on 5-way 1-shot with 15 queries at test. Our training is a
+real `dkt train`, timed by its own results.json: sampling, augmentation, validation, checkpoints and W&B included.
+On a GPU it is a whole run of 60,000 episodes. On a CPU it is a slice of one, with its share of the validation.
 """
 
 import argparse
+import json
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
+from unittest import mock
 
-import gpytorch
 import torch
-from torch import nn
 
-from dkt_lightning import options
-from dkt_lightning.assembly import assemble
-from dkt_lightning.data.augment import Augment
-from dkt_lightning.data.class_tasks import ClassTasks
-from dkt_lightning.data.image_format import ImageFormat
-from dkt_lightning.data.image_store import ImagePool
-from dkt_lightning.data.source import TaskSource
-from dkt_lightning.episode import TaskSpec
-from dkt_lightning.model_file import Model
-from dkt_lightning.settings import (
-    DeviceSettings,
-    LoggerSettings,
-    Settings,
-    ShotSettings,
-    TestSettings,
-    TrainSettings,
-    ValSettings,
-)
-from dkt_lightning.training import hardware, loop
-from dkt_lightning.training.datamodule import EpisodicDataModule
-from dkt_lightning.training.modules import module_for
+from dkt_lightning.cli.main import main as dkt
+from dkt_lightning.episode import Shots
+from dkt_lightning.evaluation.calibration import Answers
+from dkt_lightning.evaluation.episodes import Condition, Examiner
+from dkt_lightning.evaluation.scores import classification_scores
+from dkt_lightning.model_file import load_model
+from dkt_lightning.settings import DeviceSettings
+from dkt_lightning.training import hardware
+from dkt_lightning.training.step import TrainingStep
 
-WAY, TEST_EPISODES = 5, 3000
-CASES = {  # size: channels, test classes, images a class, training augmentation
-    28: (1, 31, 200, None),
-    84: (3, 20, 600, Augment(crop=0.08, flip=True, jitter=0.4)),
-}
-PARTS = {
-    "method": "dkt",
-    "backbone": "conv4",
-    "kernel": "bncossim",
-    "likelihood": "gaussian",
-    "inference": "exact",
-    "objective": "marginal",
+sys.path.append(str(PARTS := Path(__file__).with_name("speed_parts")))
+from noise_images import CHANNELS, noise_images
+from rivals import WAY, EasyProtoNet, UsualGPyTorch
+
+FULL_RUN, TEST_EPISODES, VALIDATED_PER_TRAINED = 60_000, 3000, 0.1  # ten validations of 600 episodes
+OPERATIONS = {28: 5e9, 84: 47e9}  # of a training episode
+SCALES = {  # ways, shots, and images a class
+    "5 ways, 1 shot, 3,000 images": (5, 1, 50),
+    "Ten times the ways": (50, 1, 50),
+    "Ten times the shots": (5, 10, 50),
+    "Ten times the images": (5, 1, 500),
 }
 
 
-class OneClass(gpytorch.models.ExactGP):
-    def __init__(self):
-        super().__init__(None, None, gpytorch.likelihoods.GaussianLikelihood())
-        self.likelihood.noise = 0.1
-        self.likelihood.raw_noise.requires_grad_(False)
-        self.mean = gpytorch.means.ConstantMean()
-        self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.LinearKernel())
+class Bench:
+    def __init__(self, device, seconds, folder):
+        self.device, self.seconds, self.folder = device, seconds, Path(folder)
+        self.on_gpu = device.type == "cuda"
+        self.precision = torch.bfloat16 if self.on_gpu else torch.float32  # as `dkt train` has it
 
-    def forward(self, z):
-        return gpytorch.distributions.MultivariateNormal(self.mean(z), self.kernel(z))
+    def now(self):
+        if self.on_gpu:
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def rate(self, step, seconds):
+        for _ in range(3):
+            step()
+        start, steps = self.now(), 0
+        while time.perf_counter() - start < seconds:
+            step()
+            steps += 1
+        return steps / (self.now() - start)
+
+    def ceiling(self):
+        """Operations a second of a large matrix product, by the faster of PyTorch's and, on a CPU, oneDNN's."""
+        size = 8192 if self.on_gpu else 2048
+        matrices = [torch.randn(size, size, dtype=self.precision, device=self.device)]
+        if not self.on_gpu and torch.backends.mkldnn.is_available():
+            matrices.append(matrices[0].to_mkldnn())
+        return max(2 * size**3 * self.rate(lambda a=a: torch.nn.functional.linear(a, a), 2) for a in matrices)
+
+    def arguments(self, *overrides):
+        run = Path(tempfile.mkdtemp(dir=self.folder))
+        common = f"device={'gpu' if self.on_gpu else 'cpu'}", "test.episodes=0", f"hydra.run.dir={run}"
+        return run, ["train", "--config-dir", str(PARTS), *common, *overrides]
+
+    def train(self, size, ceiling, *overrides, cost=1.0, full=False):
+        """A run in a process of its own: its directory, its episodes a second and its peak memory in GB."""
+        episodes = FULL_RUN if full and self.on_gpu else int(self.seconds * ceiling / OPERATIONS[size] / cost)
+        episodes = max(10, min(episodes, FULL_RUN))
+        validations = max(1, 10 * episodes // FULL_RUN)
+        run, arguments = self.arguments(
+            *("dataset=noise", f"dataset.image_size={size}", f"train.episodes={episodes}"),
+            f"train.validations={validations}",
+            f"val.episodes={round(VALIDATED_PER_TRAINED * episodes / validations)}",
+            *overrides,
+        )
+        done = subprocess.run([sys.executable, "-m", "dkt_lightning", *arguments], capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
+        results = json.loads((run / "results.json").read_text())
+        memory = results["peak_memory"]["device_bytes" if self.on_gpu else "host_bytes"] / 1e9
+        return run, results["train"]["episodes"] / results["train"]["seconds"], memory
+
+    def evaluate(self, run, size, way=WAY, shot=1, sizes=None):
+        """From stored bytes to scores with their intervals."""
+        tasks = noise_images(size, sizes).splits["test"]().to(self.device)
+        method, start = load_model(run).method.to(self.device), self.now()
+        condition = Condition("test", tasks, Shots(way, shot, 15), TEST_EPISODES, 0, self.device)
+        classification_scores(Answers.of(Examiner(method, condition)()), 1.0).summary()
+        return TEST_EPISODES / (self.now() - start)
+
+    def rival(self, kind, size):
+        """Its images are ready on the device, so it pays for no loading or augmentation."""
+        model = kind(CHANNELS[size], size).to(self.device)
+        images = torch.randn(WAY * 17, CHANNELS[size], size, size, device=self.device)
+        optimizer = torch.optim.Adam(model.parameters())
+
+        def train():
+            optimizer.zero_grad()
+            model.loss(images).backward()
+            optimizer.step()
+
+        training = self.rate(train, self.seconds / 2)
+        with torch.no_grad():
+            return training, self.rate(lambda: model.eval().scores(images[: WAY * 16]).argmax(1).cpu(), 3)
+
+    def overhead(self):
+        """Seconds a step that Lightning, logging and checkpoints take: a full run whose steps do nothing."""
+        run, arguments = self.arguments("dataset=noise", f"train.episodes={FULL_RUN}", "val.episodes=1")
+        idle = {"__call__": lambda step: None, "read_loss": lambda step: 0.0}
+        with mock.patch.multiple(TrainingStep, **idle), mock.patch("sys.stdout"), mock.patch("sys.stderr"):
+            dkt([*arguments, "device.capture=false"])
+        return json.loads((run / "results.json").read_text())["train"]["seconds"] / FULL_RUN
 
 
-class Usual(nn.Module):
-    def __init__(self, channels, size):
-        super().__init__()
-        self.network = nn.Sequential()
-        for inputs in (channels, 64, 64, 64):
-            self.network.extend([nn.Conv2d(inputs, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2)])
-        self.network.extend([nn.Flatten(), nn.BatchNorm1d(64 * (size // 16) ** 2)])
-        self.gps = nn.ModuleList(OneClass() for _ in range(WAY))
-
-    def condition(self, z):
-        signs = 2 * torch.eye(WAY, device=z.device).repeat_interleave(len(z) // WAY, 1) - 1
-        for gp, targets in zip(self.gps, signs, strict=True):
-            gp.set_train_data(z, targets, strict=False)
-
-    def train_step(self, images, optimizer):
-        optimizer.zero_grad()
-        self.condition(z := nn.functional.normalize(self.network(images)))
-        evidence = [gpytorch.ExactMarginalLogLikelihood(gp.likelihood, gp)(gp(z), gp.train_targets) for gp in self.gps]
-        (-sum(evidence) / WAY).backward()
-        optimizer.step()
-
-    @torch.no_grad()
-    def test_step(self, images):
-        z = nn.functional.normalize(self.network(images))
-        self.condition(z[:WAY])
-        return torch.stack([gp(z[WAY:]).mean for gp in self.gps]).argmax(0).cpu()
-
-
-def now(device):
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-def rate(step, seconds, device):
-    for _ in range(2):
-        step()
-    start, steps = now(device), 0
-    while time.perf_counter() - start < seconds:
-        step()
-        steps += 1
-    return steps / (now(device) - start)
-
-
-def baseline_rates(size, seconds, device):
-    channels = CASES[size][0]
-    model, images = Usual(channels, size).to(device), torch.randn(WAY * 17, channels, size, size, device=device)
-    optimizer = torch.optim.Adam(model.parameters())
-    training = rate(lambda: model.train_step(images, optimizer), seconds, device)
-    model.eval()
-    return training, rate(lambda: model.test_step(images[: WAY * 16]), seconds, device)
-
-
-def our_rates(size, seconds, device):
-    channels, classes, count, augment = CASES[size]
-    image_format = ImageFormat(size, channels)
-    pixels = torch.randint(256, (classes * count, *[image_format.stored_size] * 2, channels), dtype=torch.uint8)
-
-    def tasks(augment=None):
-        return ClassTasks(ImagePool(pixels, image_format, augment), "", {str(c): count for c in range(classes)}, "")
-
-    spec = TaskSpec("classification", image_format.shape, classes)
-    source = TaskSource(spec, {"train": lambda: tasks(augment), "val": tasks, "test": tasks})
-    recipe = {group: options.builtin(group, name) for group, name in PARTS.items()}
-
-    def fit(episodes):
-        shots, train = ShotSettings(WAY, 1, 15, WAY, 1, 16), TrainSettings(episodes, validations=1, logs=10)
-        test = TestSettings(TEST_EPISODES)
-        settings = Settings(0, shots, train, ValSettings(1), test, DeviceSettings(), LoggerSettings())
-        model = Model(assemble(recipe, spec), spec, recipe)
-        module = module_for(model, EpisodicDataModule(source, settings, model.method, device))
-        loop.fit(module, progress=False)
-        return module, episodes / module.progress["seconds"]
-
-    _, first_guess = fit(2000 if device.type == "cuda" else 3)  # also the warm-up
-    module, training = fit(max(10, int(first_guess * seconds)))
-    start = now(device)
-    loop.test(module)
-    return training, TEST_EPISODES / (now(device) - start)
+def table(header, rows):
+    print(f"\n| {' | '.join(header)} |\n|---|{'---:|' * (len(header) - 1)}")
+    for name, values in rows.items():
+        cells = [
+            value if isinstance(value, str) else f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values
+        ]
+        print(f"| {' | '.join([name, *cells])} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--sizes", type=int, nargs="+", choices=list(CASES), default=list(CASES))
-    parser.add_argument("--seconds", type=float, default=10, help="roughly how long to time each rate")
+    parser.add_argument("--sizes", type=int, nargs="+", choices=list(OPERATIONS), default=list(OPERATIONS))
+    parser.add_argument("--seconds", type=float, default=20, help="a slice's length, were it at the ceiling")
     parser.add_argument("--device", choices=["auto", "cpu", "gpu"], default="auto")
+    parser.add_argument("--no-scaling", action="store_true", help="leave out the second table")
     arguments = parser.parse_args()
-    settings = DeviceSettings(arguments.device)
-    device = hardware.choose_device(settings)
-    hardware.tune_process(settings)  # for both sides
+    sizes, settings = arguments.sizes, DeviceSettings(arguments.device)
+    hardware.tune_process(settings)  # for the rivals too
     torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(hardware.choose_device(settings), arguments.seconds, folder)
+        ceiling = bench.ceiling()
+        print(f"{hardware.describe(bench.device)}, torch {torch.__version__}")
+        print(f"Matrix products in {bench.precision}: {ceiling / 1e9:,.0f} GFLOP/s", flush=True)
 
-    print(f"{hardware.describe(device)}, torch {torch.__version__}\n")
-    print("| Episodes a second | Usual GPyTorch | dkt_lightning | Ratio |\n|---|---:|---:|---:|")
-    for size in arguments.sizes:
-        usual, ours = baseline_rates(size, arguments.seconds, device), our_rates(size, arguments.seconds, device)
-        for stage, theirs, own in zip(("Training", "Evaluation"), usual, ours, strict=True):
-            print(f"| {stage}, {size} px | {theirs:.2f} | {own:.2f} | {own / theirs:.1f} |", flush=True)
+        # The runs come first: a process that is started later would count this one's peak memory as its own.
+        ours = {size: bench.train(size, ceiling, full=True) for size in sizes}
+        protonet = {size: bench.train(size, ceiling, "method=protonet") for size in sizes}
+        scaled = {}
+        for name, (way, shot, count) in () if arguments.no_scaling else SCALES.items():
+            shots = f"shots.way={way}", f"shots.shot={shot}", f"dataset.sizes=[60,{count}]"
+            scaled[name] = bench.train(28, ceiling, *shots, cost=3 * way * (shot + 16) / 85)
+
+        def own(runs):
+            return [rate for size in sizes for rate in (runs[size][1], bench.evaluate(runs[size][0], size))]
+
+        def training_only(values):
+            return [cell for value in values for cell in (value, "")]
+
+        usual = [rate for size in sizes for rate in bench.rival(UsualGPyTorch, size)]
+        limits, rates, overhead = [ceiling / OPERATIONS[size] for size in sizes], own(ours), bench.overhead()
+        rows = {
+            "**Our DKT**": rates,
+            "DKT in usual GPyTorch": usual,
+            "Our ProtoNet": own(protonet),
+            "easyfsl's ProtoNet": [rate for size in sizes for rate in bench.rival(EasyProtoNet, size)],
+            "The ceiling": training_only(limits),
+            "Our DKT over usual GPyTorch": [f"{a / b:.1f}x" for a, b in zip(rates, usual, strict=True)],
+            "Our DKT over the ceiling": training_only(f"{a / b:.0%}" for a, b in zip(rates[::2], limits, strict=True)),
+            "Lightning and logging, of a step": training_only(f"{overhead * rate:.2%}" for rate in rates[::2]),
+            "Our peak memory, GB": training_only(ours[size][2] for size in sizes),
+        }
+        table(["Episodes a second", *(f"{stage}, {size} px" for size in sizes for stage in ("Training", "Test"))], rows)
+        for name, (run, rate, memory) in scaled.items():
+            way, shot, count = SCALES[name]
+            scaled[name] = 1000 / rate, 1000 / bench.evaluate(run, 28, way, shot, [60, count]), memory
+        if scaled:
+            table(["Our DKT at 28 px", "Training, ms an episode", "Test, ms an episode", "Peak memory, GB"], scaled)
 
 
 if __name__ == "__main__":
