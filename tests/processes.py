@@ -45,7 +45,10 @@ class Noisy(nn.Sequential):
 
 @dataclass
 class Fault:
-    """What happens to a rank just before one call of a function: a signal, an exception, or a function's effect."""
+    """What happens to a rank just before one call of a function: a signal, an exception, or a function's effect.
+
+    A function for another process belongs in this file, since that process cannot import the test's.
+    """
 
     function: str
     call: int
@@ -64,6 +67,14 @@ class Fault:
             return original(*arguments, **keywords)
 
         return mock.patch.object(pkgutil.resolve_name(owner), name, faulty)
+
+
+def spoil(step):
+    step.method.backbone.register_forward_hook(lambda _, __, z: z * torch.nan)
+
+
+def refuse_large_files(*_):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
 
 
 @dataclass

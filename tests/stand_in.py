@@ -1,6 +1,6 @@
 """`dkt train` with jobs that import no torch, for the tests of launching and sweeping.
 
-`+act=NAME` chooses what a job does, and `+actor=RANK` lets one rank do it while the others wait.
+`+act=NAME` chooses what a job does, and `+actor=RANK` lets a rank other than 0 do it while the others wait.
 Each job notes its process and environment in its directory, as `started-RANK.json`.
 """
 
@@ -24,6 +24,8 @@ def work(job):
     signal.signal(signal.SIGTERM, lambda *_: stops.append(1))
     notes = {"pid": os.getpid(), "parent": os.getppid(), "group": config["logger"]["group"]}
     act = config.get("act", "finish") if config.get("actor", rank) == rank else "hang"
+    while config.get("actor") == rank and not (job.directory / "started-0.json").exists():
+        time.sleep(0.02)
     if act == "refuse":
         raise UserError("That will not do.")
     if rank == 0:
@@ -39,7 +41,8 @@ def work(job):
     deadline = time.monotonic() + 300
     while act in ("wait", "hang") and not (job.directory / "go").exists() and time.monotonic() < deadline:
         if stops and act == "wait":
-            time.sleep(1.5)  # a checkpoint takes time, and must be given it
+            # A checkpoint takes time, and must be given it. Left alone, submitit's local executor gives a second.
+            time.sleep(1.5 if "SUBMITIT_LOCAL_JOB_ID" in os.environ else 0.3)
             write_text(job.directory / f"saved-{rank}", "")
             raise KeyboardInterrupt
         time.sleep(0.02)
@@ -63,7 +66,9 @@ if __name__ == "__main__":
     from dkt_lightning.cli import machine, train, workers
     from dkt_lightning.cli.main import main
 
-    train._train, workers.AFTER_FAILURE, machine.cores = stand_in.work, 3.0, lambda: 4
+    train._train, machine.cores = stand_in.work, lambda: 4
+    if "+actor=1" in sys.argv:  # the other rank will never end by itself
+        workers.AFTER_FAILURE = 0.2
     if "hydra/launcher=submitit_local" in sys.argv:
         import submitit
 

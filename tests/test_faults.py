@@ -1,5 +1,6 @@
 """Runs that are killed, that fill the disk or the memory, and whose files are cut short."""
 
+import csv
 import errno
 import itertools
 import json
@@ -23,7 +24,7 @@ from dkt_lightning.settings import LoggerSettings
 from dkt_lightning.training.logger import RunLogger
 
 sys.path.append(str(Path(__file__).parent))
-from processes import BATCH, STEP, Fault, Job, assert_same_run, attempt, launch, saved_steps, scores
+from processes import BATCH, STEP, Fault, Job, assert_same_run, attempt, launch, refuse_large_files, saved_steps, scores
 
 # 12 steps, logged after every third and validated after every sixth
 TINY = ["train.episodes=12", "train.episodes_per_step=1", "train.validations=2", "train.logs=4"]
@@ -121,6 +122,7 @@ def test_checkpoints_come_by_the_clock_and_their_period_is_not_a_setting(config,
         ),
         ("dataset=coal method.inducing=4", Fault(STEP, 4, TERM)),
         ("dataset=cub dataset.image_size=16 shots.way=2 shots.query=1 backbone.channels=4", Fault(STEP, 7, INT)),
+        ("dataset=mnist method.inducing=4 method.batch_rows=4 device.stream=true", Fault(STEP, 8, TERM)),
     ],
 )
 def test_other_kinds_of_run_resume_exactly(compose, mock_data, tmp_path, overrides, fault):
@@ -137,14 +139,26 @@ def test_signal_handlers_are_put_back(config, tmp_path):
     assert [signal.getsignal(number) for number in numbers] == before and attempt(Job(config, tmp_path)).results
 
 
+def logged_losses(records):
+    rows = [{item.key or item.nested_key[0]: item.value_json for item in record.history.item} for record in records]
+    return sorted((int(row["episodes"]), float(row["train/loss"])) for row in rows if "train/loss" in row)
+
+
 def test_a_resumed_run_continues_its_wandb_run(compose, tmp_path, wandb_records):
-    alone(compose(*NOISY), tmp_path, Fault(STEP, 8, TERM))
+    alone(compose(*NOISY, "device=cpu"), tmp_path, Fault(STEP, 8, TERM))
     assert resume(tmp_path).results
     parts = [wandb_records(file) for file in tmp_path.glob("wandb/offline-run-*/run-*.wandb")]
     starts = [next(record.run for record in part if record.HasField("run")) for part in parts]
     assert len({start.run_id for start in starts}) == 1 and sorted(start.resume for start in starts) == [False, True]
-    rows = [{item.key or item.nested_key[0]: item.value_json for item in r.history.item} for p in parts for r in p]
-    assert sorted(int(row["episodes"]) for row in rows if "train/loss" in row) == [3, 6, 9, 12]
+    assert [episodes for episodes, _ in logged_losses(itertools.chain(*parts))] == [3, 6, 9, 12]
+
+
+def test_curves_that_a_kill_may_have_kept_from_wandb_are_logged_again(compose, tmp_path, wandb_records):
+    assert alone(compose(*NOISY, "device=cpu"), tmp_path, Fault(STEP, 8, KILL)).killed
+    assert len(resume(tmp_path).drawn) == 6
+    curves = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())
+    (part,) = tmp_path.glob("wandb/latest-run/run-*.wandb")
+    assert logged_losses(wandb_records(part)) == [(int(row["episodes"]), float(row["train/loss"])) for row in curves]
 
 
 @pytest.mark.parametrize("has_key", [False, True])
@@ -187,10 +201,6 @@ def test_a_disk_that_fills_at_any_file_is_named_and_loses_nothing(config, tmp_pa
         assert not (directory / "results.json").exists() and attempt(Job(config, directory)).results
         assert_same_run(directory, tmp_path / "whole")
     assert room > 10
-
-
-def refuse_large_files(*_):
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
 
 
 @pytest.mark.parametrize(

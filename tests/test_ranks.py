@@ -1,9 +1,9 @@
 """Data-parallel runs, in real processes that meet through gloo on this machine."""
 
-import math
 import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,11 @@ import torch
 
 from dkt_lightning import options
 from dkt_lightning.errors import LostRankError, NonFiniteError, UserError
+from dkt_lightning.training import signals
+from dkt_lightning.training.ranks import Ranks
 
 sys.path.append(str(Path(__file__).parent))
-from processes import BATCH, SAVE, STEP, Fault, Job, assert_same_run, attempt, launch, saved_steps, scores
+from processes import BATCH, SAVE, STEP, Fault, Job, assert_same_run, attempt, launch, saved_steps, scores, spoil
 
 TINY = "train.episodes=8 train.episodes_per_step=1 train.validations=2 train.logs=2 val.episodes=3 test.episodes=5"
 NOISY = "dataset=sines backbone._target_=processes.Noisy train.episodes=24 train.logs=4"
@@ -41,6 +43,8 @@ OTHERS = {
     "dk_baseline": "dataset=sines method=dk_baseline method.steps=2",
     "whole": f"{ROWS} method.update=collapsed likelihood=gaussian",
     "sines": "dataset=sines logger=wandb",
+    "frozen_gp": "dataset=omniglot IMAGES method=frozen_gp",
+    "streamed": "dataset=omniglot IMAGES device.stream=true",
     "one episode": "dataset=omniglot IMAGES val.episodes=1 test.episodes=1",
 }
 
@@ -78,7 +82,7 @@ def assert_equal(first, second):
 
 
 def test_every_method_is_tried():
-    assert set(options.names("method")) - {*CASES, *OTHERS} == {"frozen_gp"}  # which is DKT on a pretrained network
+    assert set(options.names("method")) <= {*CASES, *OTHERS}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -112,13 +116,18 @@ def test_two_ranks_equal_one_with_twice_the_batch(pair, configure, tmp_path, cas
     assert scores(first.results) == pytest.approx(scores(one.results), rel=1e-3)
 
 
-@pytest.mark.parametrize("case", ["dkt", "maml", "latent_gp", "table", "one episode"])
+@pytest.mark.parametrize("case", ["dkt", "maml", "latent_gp", "table", "frozen_gp", "one episode"])
 def test_a_shared_test_is_the_test_of_one_process(pair, tmp_path, case):
     directory, first, _ = pair[case]
     one = attempt(Job(first.results["config"] | {"model": str(directory)}, tmp_path))
-    assert one.results["episodes"] == first.results["episodes"]
+    assert one.results["episodes"]["test"] == first.results["episodes"]["test"]
     files = [pd.read_csv(run / "episodes/test.csv") for run in (directory, tmp_path)]
     pd.testing.assert_frame_equal(*files, rtol=1e-3, atol=1e-5)
+
+
+def test_each_rank_streams_its_own_images(pair):
+    for held, streamed in zip(pair["dkt"][1:], pair["streamed"][1:], strict=True):
+        assert_equal(held.drawn, streamed.drawn)
 
 
 def test_three_ranks_evaluate_two_episodes(pair, tmp_path):
@@ -132,10 +141,6 @@ def test_three_ranks_evaluate_two_episodes(pair, tmp_path):
 def test_there_is_one_wandb_run_and_a_child_run_has_every_rank(pair):
     assert len(list(pair["sines"][0].glob("wandb/offline-run-*"))) == 1
     assert '"world_size": 2' in (pair["qmul"][0] / "out_of_range/results.json").read_text()
-
-
-def spoil(step):
-    step.method.backbone.register_forward_hook(lambda _, __, z: z * math.nan)
 
 
 FAULTS = {
@@ -194,6 +199,14 @@ def test_a_killed_rank_ends_the_other_and_leaves_a_run_to_resume(pair, configure
 def test_a_killed_rank_ends_those_that_were_not_talking_to_it(configure, tmp_path):
     (outcomes,) = launch([Job(configure(NOISY), tmp_path / "run", Fault(STEP, 2, signal.SIGKILL, 2))], ranks=4)
     assert [type(outcome.error) for outcome in outcomes if not outcome.killed] == [LostRankError] * 3
+
+
+def test_a_failure_of_nccl_is_not_taken_for_a_lost_rank():
+    refusal = torch.distributed.DistBackendError("NCCL error\nLast error:\nDuplicate GPU detected")
+    calls = {"all_reduce": mock.Mock(side_effect=[None, refusal]), "get_backend": mock.Mock()}
+    with signals.listening(), mock.patch.multiple(torch.distributed, **calls), pytest.raises(LostRankError) as lost:
+        Ranks(1, 2).add_up([torch.ones(1)])
+    assert "Rank 1's GPU failed" in str(lost.value) and "Duplicate GPU detected" in str(lost.value)
 
 
 @pytest.mark.gpu

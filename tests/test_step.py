@@ -31,6 +31,7 @@ def make_step(compose):
         torch.manual_seed(0)
         method = assemble(recipe_of(config), source.spec).to(device)
         data = EpisodicDataModule(source, settings, method, torch.device(device))
+        method.prepare(data.train_tasks, data.device)
         optimizer = make_optimizer(method, settings.train)
         return TrainingStep(method, optimizer, data.batch_at, settings.train, range(data.steps))
 
@@ -51,6 +52,7 @@ def host_reads(step):
         "kernel.form=paper",
         "objective=predictive",
         "objective=loo",
+        "objective=cross_validated",
         "likelihood=student_t",
     ],
 )
@@ -62,12 +64,14 @@ def test_the_step_on_sines_makes_no_host_read(make_step, override):
     "overrides",
     [
         *(f"dataset={name}" for name in ("omniglot_emnist", "mini_imagenet", "qmul")),
-        "dataset=omniglot objective=predictive",
+        *(f"dataset=omniglot objective={name}" for name in ("predictive", "cross_validated")),
         *(f"dataset=omniglot method={name}" for name in ("protonet", "feature_transfer", "maml")),
     ],
 )
 def test_the_step_on_images_makes_no_host_read(make_step, small_images, overrides):
-    assert host_reads(make_step(*overrides.split(), *small_images)) == []
+    step = make_step(*overrides.split(), *small_images)
+    step.method.bf16 = "cross_validated" in overrides  # as on a GPU
+    assert host_reads(step) == []
 
 
 @pytest.mark.parametrize(
@@ -91,10 +95,10 @@ def test_host_reads_are_found(read):
     assert reads.found
 
 
-@pytest.mark.parametrize("dataset", ["omniglot_emnist", "mini_imagenet", "qmul"])
+@pytest.mark.parametrize("dataset", ["omniglot_emnist", "mini_imagenet objective=cross_validated", "qmul"])
 def test_the_loss_uses_no_tensor_left_on_the_cpu(compose, small_images, dataset):
     """The meta device refuses to mix with CPU tensors, as a GPU does."""
-    config = compose(f"dataset={dataset}", *small_images)
+    config = compose(*f"dataset={dataset}".split(), *small_images)
     source = options.build("dataset", config["dataset"], data_dir=Path(config["data_dir"]))
     method = assemble(recipe_of(config), source.spec).to("meta")
     data = EpisodicDataModule(source, Settings.of(config), method, torch.device("meta"))
@@ -184,6 +188,23 @@ def test_a_step_of_several_ranks_is_two_graphs_around_its_exchange(make_step, sm
     assert made == ["exchange"] * WARM_UP_STEPS + ["first.replay", "exchange", "last.replay"]
 
 
+def test_training_goes_on_after_a_capture_that_failed(make_step, mock_data, pretend_cuda, caplog):
+    """A capture computes nothing, so the gradients that it leaves are garbage. Adam does not own the posterior's."""
+    step, plain = (make_step("dataset=coal", f"data_dir={mock_data}", "method.inducing=4") for _ in range(2))
+
+    def fail(*_, **__):
+        for parameter in step.method.parameters():
+            parameter.grad = torch.ones_like(parameter)
+        raise RuntimeError("operation not permitted")
+
+    pretend_cuda.graph.side_effect = fail
+    replay = Replay(step, enabled=True)
+    for _ in range(WARM_UP_STEPS + 1):
+        replay(), plain()
+    assert "capture failed (operation not permitted)" in caplog.text and replay.graph is None
+    torch.testing.assert_close(step.method.state_dict(), plain.method.state_dict(), rtol=0, atol=0)
+
+
 def test_a_stock_kernel_runs_eagerly_and_says_so(make_step, pretend_cuda, caplog):
     replay = Replay(step := make_step(*STOCK_RBF), enabled=True)
     for _ in range(WARM_UP_STEPS + 2):
@@ -194,11 +215,11 @@ def test_a_stock_kernel_runs_eagerly_and_says_so(make_step, pretend_cuda, caplog
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("dataset", ["sines", "omniglot_emnist", "mini_imagenet"])
+@pytest.mark.parametrize("dataset", ["sines", "omniglot_emnist", "mini_imagenet", "cub objective=cross_validated"])
 def test_the_captured_step_gives_the_eager_steps_losses(make_step, small_images, dataset):
     losses = {}
     for captured in (False, True):
-        step = make_step(f"dataset={dataset}", *([] if dataset == "sines" else small_images), device="cuda")
+        step = make_step(*f"dataset={dataset}".split(), *([] if dataset == "sines" else small_images), device="cuda")
         replay = Replay(step, enabled=captured)
         with torch.backends.cudnn.flags(enabled=True, deterministic=True):
             losses[captured] = [replay() or step.read_loss() for _ in range(10)]

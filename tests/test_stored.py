@@ -11,6 +11,7 @@ import yaml
 from dkt_lightning.run_directory import RunDirectory
 from dkt_lightning.settings import ADDED_KEYS, OPERATIONAL_KEYS, Settings
 
+STORED = Path(__file__).with_name("stored")
 TABLES = "--support support.csv --query query.csv"
 PREDICT = {
     "sines": TABLES,
@@ -26,8 +27,9 @@ SINES = (
 
 
 @pytest.fixture(autouse=True)
-def _stored(tmp_path):
-    shutil.copytree(Path(__file__).with_name("stored") / "format1", tmp_path, dirs_exist_ok=True)
+def _stored(tmp_path, monkeypatch):
+    monkeypatch.setattr("dkt_lightning.run.draw_figures", lambda *_: [])
+    shutil.copytree(STORED / "format1", tmp_path, dirs_exist_ok=True)
 
 
 @pytest.mark.parametrize("run", PREDICT)
@@ -51,6 +53,18 @@ def test_a_checkpoint_keeps_its_curves_even_if_their_last_row_is_cut_short(dkt):
     outcome = dkt("train", "resume=sines")
     assert outcome.status == 0 and "metrics.csv is damaged" in outcome.err
     pd.testing.assert_frame_equal(pd.read_csv("sines/metrics.csv")[:1], then[:1])
+
+
+def test_a_checkpoint_from_between_two_logs_ends_as_its_unbroken_run(dkt, tmp_path):
+    """It is of format 2, after 8 of 12 steps. Only the checkpoint then has the curves."""
+    shutil.copytree(STORED / "format2", tmp_path, dirs_exist_ok=True)
+    Path("stopped/metrics.csv").unlink()
+    outcome = dkt("train", "resume=stopped")
+    assert outcome.status == 0 and "16/24" in outcome.err
+    now, then = (json.loads(Path(run, "results.json").read_text()) for run in ("stopped", "unbroken"))
+    assert now["test"]["mse"] == pytest.approx(then["test"]["mse"], 1e-3)
+    now, then = (pd.read_csv(f"{run}/metrics.csv").drop(columns="seconds") for run in ("stopped", "unbroken"))
+    pd.testing.assert_frame_equal(now[then.columns], then, rtol=1e-3, atol=1e-5)
 
 
 def test_the_command_of_a_finished_run_skips_it(dkt):

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -9,7 +10,7 @@ import safetensors.torch
 import torch
 
 from dkt_lightning import run
-from dkt_lightning.data import streaming
+from dkt_lightning.data import image_store, streaming
 from dkt_lightning.data.class_tasks import ClassTasks
 from dkt_lightning.data.draws import Draws
 from dkt_lightning.data.image_format import ImageFormat
@@ -57,12 +58,39 @@ def test_images_stream_if_they_take_over_half_of_the_free_memory(monkeypatch, fr
     assert tasks(None).pool.streamed is streams
 
 
+def test_the_host_waits_for_one_copy_to_the_gpu_before_it_starts_the_next():
+    with mock.patch("torch.cuda.Event") as event:
+        ahead = streaming.ReadAhead(tasks(True), sample, torch.device("cuda"))
+    ahead.device = CPU
+    assert list(ahead(range(2))) == [0, 1]
+    assert [name for name, *_ in event.return_value.method_calls] == ["synchronize", "record"] * 2
+
+
+def test_a_store_larger_than_the_memory_is_streamed(monkeypatch, tmp_path):
+    """The store is a sparse file, which takes no room."""
+    image, memory = ImageFormat(1024, 1, margin=1.0), psutil.virtual_memory().total + psutil.swap_memory().total
+    paths = [Path(__file__)] * (memory // 1024**2 + 2)
+
+    def decode_into(file, *_):
+        with file.open("wb") as store:
+            store.seek(len(paths) * 1024**2 - 1)
+            store.write(b"\x07")
+
+    monkeypatch.setenv("DKT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(image_store, "_decode_into", decode_into)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: mock.Mock(free=2 * memory))
+    pool = ImagePool(image_store.decode_images(paths, image), image).to(CPU)
+    next(tmp_path.glob("*.bytes")).unlink()
+    assert pool.streamed and pool.pixels[-1].sum() == 7
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("overrides", ["dataset=cub", "dataset=cub method=baseline_pp", "table", "dataset=mnist"])
 def test_a_streamed_run_has_the_same_weights(train, small_images, mock_data, monkeypatch, overrides, device):
     if device == "gpu" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     monkeypatch.setattr(run, "draw_figures", lambda *_: [])
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     stage, staged = streaming.ReadAhead._stage, []
     monkeypatch.setattr(streaming.ReadAhead, "_stage", lambda *arguments: staged.append(stage(*arguments)))
     common = [*overrides.split(), *small_images]
@@ -80,4 +108,4 @@ def test_a_streamed_run_has_the_same_weights(train, small_images, mock_data, mon
     results = train(*common, "device.stream=true", name="streamed")
     assert staged and (device == "cpu" or overrides != "dataset=cub" or results["train"]["captured"])
     weights = [safetensors.torch.load_file(f"{name}/model.safetensors") for name in ("held", "streamed")]
-    torch.testing.assert_close(*weights, rtol=0, atol=0 if device == "cpu" else 1e-2)
+    torch.testing.assert_close(*weights, rtol=0, atol=0 if device == "cpu" else 1e-3)

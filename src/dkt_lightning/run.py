@@ -131,8 +131,7 @@ def _module(model: Model, source: TaskSource, settings: Settings, ranks: Ranks) 
     device = hardware.choose_device(settings.device, ranks.local_rank)
     hardware.tune_process(settings.device)
     if device.type == "cuda":
-        torch.cuda.set_device(device)
-        torch.cuda.reset_peak_memory_stats(device)
+        hardware.take_gpu(device)
     if frozen := use_feature_cache(model.method):
         source = train_on_features(source, frozen.to(device), device)
     data = EpisodicDataModule(source, settings, model.method, device, ranks)

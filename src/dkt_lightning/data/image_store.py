@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -58,7 +59,11 @@ def decode_images(paths: Sequence[Path], image_format: ImageFormat) -> Pixels:
                     "set DKT_CACHE_DIR to a larger disk, or lower dataset.image_size."
                 )
             _decode_into(file, paths, image_format)
-    return torch.from_numpy(np.memmap(file, np.uint8, "c", shape=shape))
+    if file.stat().st_size < psutil.virtual_memory().total:
+        return torch.from_numpy(np.memmap(file, np.uint8, "c", shape=shape))
+    with warnings.catch_warnings():  # Linux refuses a copy-on-write map that is larger than its memory
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(np.memmap(file, np.uint8, "r", shape=shape))
 
 
 def _decode_into(file: Path, paths: Sequence[Path], image_format: ImageFormat) -> None:

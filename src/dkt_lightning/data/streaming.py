@@ -39,6 +39,7 @@ class ReadAhead:
         self.pools = [pool for pool in image_pools(tasks) if pool.streamed]
         self.sample, self.device = sample, device
         self.buffers: list[Pixels] = []
+        self.copied = torch.cuda.Event() if self.pools and device.type == "cuda" else None
         if self.pools:
             self.numbered = copy.copy(tasks)
             vars(self.numbered)["pool"] = _RowNumbers(len(self.pools[0]))
@@ -67,8 +68,12 @@ class ReadAhead:
 
     def _stage(self, batch: list[Pixels]) -> None:
         self.buffers = self.buffers or [torch.empty_like(pixels, device=self.device) for pixels in batch]
+        if self.copied is not None:  # else a host that outruns the GPU would pin a batch for each step in the queue
+            self.copied.synchronize()
         for pool, buffer, pixels in zip(self.pools, self.buffers, batch, strict=True):
             pool.staged = buffer.copy_(pixels.pin_memory() if buffer.is_cuda else pixels, non_blocking=True)
+        if self.copied is not None:
+            self.copied.record()
 
 
 class _RowNumbers(Pool):

@@ -1,5 +1,6 @@
 """Replaying a training step as a CUDA graph, when it allows that."""
 
+import gc
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -109,8 +110,10 @@ class Replay:
                 ", ".join(sorted(set(reads.found))),
             )
             return
+        gc.collect()  # an earlier job's graph, if it were collected in the midst of a capture, would spoil that
         try:
-            self.graph, self.last_graph = self._record(self.first), self._record(self.last) if self.last else None
+            with torch.cuda.stream(torch.cuda.current_stream()):  # a capture that fails does not leave its own stream
+                self.graph, self.last_graph = self._record(self.first), self._record(self.last) if self.last else None
         except RuntimeError as error:
             log.warning("Training eagerly, without a CUDA graph: capture failed (%s).", str(error).splitlines()[0])
 

@@ -1,6 +1,7 @@
 """Choosing a device, and setting the process up for it."""
 
 import ctypes
+import gc
 import platform
 
 import torch
@@ -34,6 +35,14 @@ def tune_process(settings: DeviceSettings) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, 2**31 - 1)
+
+
+def take_gpu(device: torch.device) -> None:
+    """Start a job on a GPU. What this process's last job left there would count as used, and in its peak."""
+    torch.cuda.set_device(device)
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats(device)
 
 
 def generator_states(device: torch.device) -> list[torch.Tensor]:

@@ -14,7 +14,7 @@ from pytorch_lightning.loggers import Logger
 from dkt_lightning.errors import UserError
 from dkt_lightning.files import write_text, writing
 from dkt_lightning.options import Config
-from dkt_lightning.run_directory import WANDB_ID
+from dkt_lightning.run_directory import WANDB_ID, RunDirectory
 from dkt_lightning.settings import LoggerSettings
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,14 @@ class RunLogger(Logger):
         self.file = directory / "metrics.csv"
         self.rows: dict[int, dict[str, Any]] = {}
         self.columns: dict[str, None] = {}
+        # Offline, W&B writes in blocks, and a kill loses the last. This file stands while one may be unwritten.
+        self.unwritten = directory / ".wandb-unwritten"
+        self.run = None if settings.mode == "disabled" else _start_wandb(directory, settings, config)
+        self.behind = self.unwritten.exists() and RunDirectory(directory).checkpoint.exists()
+        if settings.mode == "offline":
+            write_text(self.unwritten, "")
         if resuming:
             self.rewind(None, math.inf)
-        self.run = None if settings.mode == "disabled" else _start_wandb(directory, settings, config)
 
     def __enter__(self) -> "RunLogger":
         return self
@@ -41,6 +46,8 @@ class RunLogger(Logger):
     def __exit__(self, failure: type[BaseException] | None, *_: Any) -> None:
         if self.run is not None:
             self.run.finish(exit_code=int(failure is not None))
+            if not self.behind:
+                self.unwritten.unlink(missing_ok=True)
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
         """The config was logged at the start."""
@@ -63,6 +70,10 @@ class RunLogger(Logger):
         if from_file and math.isfinite(episodes) and episodes not in self.rows:
             log.warning("Warning: %s is damaged, and its curves will have a gap.", self.file)
         write_text(self.file, self.text() if self.rows else "")
+        if self.run is not None and self.behind:
+            for step, row in self.rows.items():
+                self.run.log({name: float(value) for name, value in row.items() if name and value} | {"episodes": step})
+            self.behind = False
 
     def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
         """A new row is appended. Only a new column, or more for an old row, has the file written again."""

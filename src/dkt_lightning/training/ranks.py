@@ -7,6 +7,7 @@ not notice that a peer has gone, is entered only when all have arrived.
 
 import math
 import pickle
+import re
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -114,9 +115,11 @@ class Ranks:
                 traceback.clear_frames(error.__traceback__)  # they hold connections open that others may wait on
                 if dist.get_backend() == "nccl" and dist.group.WORLD:  # else the GPU waits for the lost rank's part
                     dist.group.WORLD.abort()
+                cause = "Another process of this run has died, or has not answered within device.timeout seconds."
+                if re.search("NCCL|CUDA", str(error)):  # the check-in needs neither, so all ranks had arrived
+                    cause = f"Rank {self.rank}'s GPU failed in an exchange: {' '.join(str(error).split())}"
                 raise LostRankError(
-                    "Another process of this run has died, or has not answered within device.timeout seconds. "
-                    "Repeat the command, or use resume=RUN, to go on from the last checkpoint."
+                    f"{cause} Repeat the command, or use resume=RUN, to go on from the last checkpoint."
                 ) from error
             except BaseException:
                 self._end()  # too late to check in: the others learn of it as the connections close

@@ -45,6 +45,8 @@ class TrainingStep:
         self.method, self.optimizer, self.batch_at = method, optimizer, batch_at
         self.settings, self.total = settings, steps.stop
         self.parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        # Adam's, and those that `after_update` moves.
+        self.trained = [parameter for parameter in method.parameters() if parameter.requires_grad]
         device = self.parameters[0].device
         self.number = torch.tensor(steps.start, device=device)  # it stops at a step that fails
         self.last_read = steps.start
@@ -62,14 +64,14 @@ class TrainingStep:
         self.update()
 
     def backward(self) -> None:
-        self.optimizer.zero_grad()
+        for parameter in self.trained:  # a capture that fails leaves gradients that were never computed
+            parameter.grad = None
         self.batch = self.batch_at(self.number)
         loss = self.method.loss(self.batch)
         loss.backward()
         self.loss = loss.detach()
         if self.ranks.size > 1:
-            # Of all parameters, and not only Adam's: `after_update` may read the others.
-            gradients = [parameter.grad for parameter in self.method.parameters() if parameter.grad is not None]
+            gradients = [parameter.grad for parameter in self.trained if parameter.grad is not None]
             self.shared = Flat([self.loss, *gradients, *_running_statistics(self.method)])
             torch._foreach_div_(self.shared.vectors, self.ranks.size)
 
@@ -97,7 +99,7 @@ class TrainingStep:
     def align(self) -> None:
         """Take from rank 0 whatever a rank may have changed by itself: buffers, and weights that are not Adam's."""
         adams = set(self.parameters)
-        others = [each for each in self.method.parameters() if each.requires_grad and each not in adams]
+        others = [each for each in self.trained if each not in adams]
         self.ranks.copy_first([*others, *self.method.buffers()])
 
     def require_finite(self) -> None:
