@@ -13,7 +13,7 @@ import torch
 from dkt_lightning.cli.ranks import outside_rank
 
 ROOT = Path(__file__).parents[1]
-TINY = ["train.episodes=128", "train.validations=1", "val.episodes=2", "test.episodes=3", "logger=csv"]
+TINY = ["train.episodes=128", "train.validations=1", "val.episodes=2", "test.episodes=0", "logger=csv"]
 ALLOCATION = {"SLURM_JOB_ID": "4321", "SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 
 
@@ -169,7 +169,7 @@ def test_two_nodes_under_torchrun_train_what_spawned_ranks_do(python):
     assert [(each.status, each.out.count("Saved in")) for each in outcomes] == [(0, 1), (0, 0), (0, 1)], outcomes
     (directory,) = Path("outputs").glob("*/*")
     outside, spawned = (json.loads(Path(run, "results.json").read_text()) for run in (directory, "spawned"))
-    assert outside["world_size"] == spawned["world_size"] == 2 and outside["test"] == spawned["test"]
+    assert outside["world_size"] == spawned["world_size"] == 2 and outside["val"] == spawned["val"]
 
 
 @pytest.mark.gpu

@@ -13,7 +13,7 @@ import yaml
 from dkt_lightning.cli.machine import Board
 from dkt_lightning.reporting.runs import find_runs
 
-TINY = ["train.episodes=4", "train.validations=1", "val.episodes=2", "test.episodes=2"]
+TINY = ["train.episodes=4", "train.validations=1", "val.episodes=2", "test.episodes=0"]  # so no figures
 LAUNCHERS = ["basic", "joblib", "submitit_local"]
 
 
@@ -263,7 +263,7 @@ def test_parallel_jobs_fill_one_cache_and_log_apart(python, small_images, wandb_
     outcome = python(*line, DKT_CACHE_DIR=tmp_path / "cache").finish()
     assert outcome.status == 0 and outcome.out.count("Saved in") == 2, outcome.err
     first, second = (json.loads(file.read_text()) for file in Path("sweep").glob("*/results.json"))
-    assert first["episodes"] == second["episodes"] and first["test"] != second["test"]
+    assert first["episodes"] == second["episodes"] and first["val"] != second["val"]
     assert list(tmp_path.glob("cache/*.bytes")) and not list(tmp_path.glob("cache/.partial*"))
     logs = map(wandb_records, Path("sweep").glob("*/wandb/offline-run-*/run-*.wandb"))
     runs = [next(record.run for record in records if record.HasField("run")) for records in logs]
@@ -272,7 +272,7 @@ def test_parallel_jobs_fill_one_cache_and_log_apart(python, small_images, wandb_
 
 def test_a_real_search_is_continued_by_repeating_it(dkt):
     line = ["train", "-m", "hydra/sweeper=optuna", "hydra.sweep.dir=sweep", "train.lr=tag(log,interval(1e-4,0.1))"]
-    line += [*TINY[:-1], "test.episodes=0", "logger=csv"]
+    line += [*TINY, "logger=csv"]
     assert dkt(*line, "hydra.sweeper.n_trials=2").status == 0
     assert dkt(*line, "hydra.sweeper.n_trials=3").err.count("Skipping") == 2
     scores = [json.loads(file.read_text())["val"]["nll"]["mean"] for file in Path("sweep").glob("*/results.json")]
