@@ -98,3 +98,9 @@ def test_the_estimators_train_as_the_command_line_does(compose, method):
     command_line, estimators = compose("dataset=table", f"method={method}"), defaults("table", method)
     assert estimators["train"] == command_line["train"]
     assert estimators["shots"]["shot"] == command_line["shots"]["shot"]
+
+
+def test_the_estimators_train_on_images_as_the_command_line_does(compose):
+    command_line, estimators = compose("dataset=folder", "dataset.path=images"), defaults("folder")
+    for group in ("train", "objective", "likelihood"):
+        assert estimators[group] == command_line[group]

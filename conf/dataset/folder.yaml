@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /objective: cross_validated
+
 dataset:
   name: folder
   _target_: dkt_lightning.data.folder.folder
@@ -7,8 +10,8 @@ dataset:
   all_test: false  # for dkt evaluate: test on every class
   image_size: ${pick:${backbone.name},{hf:224,timm:224},64}
   augment:  # not applied to a frozen backbone, which embeds each image once
-    crop: 0.35
-    jitter: 0.4
+    crop: 0.6
+    jitter: 0.2
     flip: true
 
 shots:
@@ -16,6 +19,7 @@ shots:
 
 train:
   episodes: 1000
+  gp_lr: 0.01
 
 val:
   episodes: 300

@@ -20,15 +20,16 @@ from dkt_lightning.prediction.stored import fitted_parts, object_option
 
 GROUPS = ("method", *PARTS, "shots", "device")
 BY_BACKBONE = re.compile(r"\$\{pick:\$\{oc\.select:backbone[\w.,]+\},\{[^}]*\},([\w.]+)\}")  # the default holds
-BY_METHOD = re.compile(r"\$\{pick:\$\{method(?:\.name)?\},\{(\w+):([\w.]+)\},([\w.]+)\}")
+BY_OPTION = re.compile(r"\$\{pick:\$\{(method|objective)(?:\.name)?\},\{([\w.:,]+)\},([\w.]+)\}")
 
 
 def defaults(dataset: str, method: str = "dkt") -> Config:
     """What `dkt train dataset=NAME method=NAME` starts from, less the values that refer to anything else."""
-    layers = [_read("config", method), _read(f"dataset/{dataset}", method)]
+    layers = [_read("config", method=method), _read(f"dataset/{dataset}", method=method)]
     entries = [entry for layer in layers for entry in layer.get("defaults", []) if isinstance(entry, dict)]
     chosen = {key.removeprefix("override /"): name for entry in entries for key, name in entry.items()}
     config = {group: options.builtin(group, (chosen | {"method": method})[group]) for group in GROUPS}
+    config["likelihood"] = _builtin("likelihood", config["likelihood"]["name"], config)
     for layer in layers:
         for group in (*GROUPS, "train", "val", "test"):
             plain = {key: value for key, value in layer.get(group, {}).items() if "${" not in str(value)}
@@ -75,11 +76,16 @@ def _option(likelihood: Any) -> Any:
 
 
 def _builtin(group: str, name: str, config: Config) -> Config:
-    """The option, with the values that it picks for the config's method."""
-    option, picked = options.builtin(group, name), _read(f"{group}/{name}", config["method"]["name"])
+    """The option, with the values that it picks for the config's method and objective."""
+    option = options.builtin(group, name)
+    picked = _read(f"{group}/{name}", method=config["method"]["name"], objective=config["objective"]["name"])
     return option | {key: value for key, value in picked.items() if isinstance(value, float)}
 
 
-def _read(name: str, method: str) -> Config:
+def _read(name: str, **chosen: str) -> Config:
+    def pick(found: re.Match[str]) -> str:
+        cases = dict(case.split(":") for case in found[2].split(","))
+        return cases.get(chosen.get(found[1], ""), found[3])
+
     text = BY_BACKBONE.sub(r"\1", (options.CONF / f"{name}.yaml").read_text(encoding="utf-8"))
-    return yaml.safe_load(BY_METHOD.sub(lambda pick: pick[2] if pick[1] == method else pick[3], text))
+    return yaml.safe_load(BY_OPTION.sub(pick, text))
