@@ -35,4 +35,9 @@ def summarise(results: Config, directory: Path) -> str:
 def _cell(score: dict[str, float | None] | None) -> str:
     if score is None:
         return ""
-    return f"{score['mean']:.4g}" + ("" if score["ci95"] is None else f" +- {score['ci95']:.2g}")
+    return _rounded(score["mean"], 4) + (f" +- {_rounded(score['ci95'], 2)}" if score["ci95"] is not None else "")
+
+
+def _rounded(value: float | None, digits: int) -> str:
+    """280, where the format alone would give 2.8e+02."""
+    return "" if value is None else f"{float(f'{value:.{digits}g}'):.9g}"
