@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
@@ -120,7 +121,8 @@ class Bench:
         """Seconds a step that Lightning, logging and checkpoints take: a full run whose steps do nothing."""
         run, arguments = self.arguments("dataset=noise", f"train.episodes={FULL_RUN}", "val.episodes=1")
         idle = {"__call__": lambda step: None, "read_loss": lambda step: 0.0}
-        with mock.patch.multiple(TrainingStep, **idle), mock.patch("sys.stdout"), mock.patch("sys.stderr"):
+        log = (self.folder / "idle.log").open("w", encoding="utf-8")
+        with log, mock.patch.multiple(TrainingStep, **idle), redirect_stdout(log), redirect_stderr(log):
             dkt([*arguments, "device.capture=false"])
         return json.loads((run / "results.json").read_text())["train"]["seconds"] / FULL_RUN
 
