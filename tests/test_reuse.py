@@ -70,6 +70,10 @@ def test_a_sweeps_directories_can_be_swept_over(dkt):
     assert {json.loads(file.read_text())["config"]["seed"] for file in Path("tested").glob("*/results.json")} == {0, 1}
 
 
+def test_null_among_a_sweeps_paths_is_no_path():
+    assert quote_paths("init_from=null,runs/first", sweep=True) == "init_from=null,'runs/first'"
+
+
 def test_a_tilde_is_the_home_directory():
     assert quote_paths("hydra.run.dir=~/runs", sweep=False) == f"hydra.run.dir='{Path.home()}/runs'"
 

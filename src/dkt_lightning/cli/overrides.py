@@ -29,7 +29,11 @@ def quote_paths(override: str, sweep: bool) -> str:
     if key_of(key) not in PATH_KEYS or value in ("", "null") or value[0] in "'\"":
         return override
     paths = _paths_in(value) if sweep and key_of(key) not in DIRECTORY_KEYS else [value]
-    return f"{key}=" + ",".join(QuotedString(os.path.expanduser(path), Quote.single).with_quotes() for path in paths)  # noqa: PTH111
+    return f"{key}=" + ",".join(path if path == "null" else _quoted(path) for path in paths)
+
+
+def _quoted(path: str) -> str:
+    return QuotedString(os.path.expanduser(path), Quote.single).with_quotes()  # noqa: PTH111
 
 
 def _paths_in(value: str) -> list[str]:
