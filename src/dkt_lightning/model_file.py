@@ -90,12 +90,7 @@ def names_a_hub(path: str | Path) -> bool:
 
 
 def load_weights(method: Method, weights: dict[str, torch.Tensor], origin: str | Path) -> None:
-    """All must fit, but for a head over another number of training classes: the method then keeps its new one."""
-    own = method.state_dict()
-    if isinstance(method, RowTrained) and method.classifies:
-        head = {name: own[name] for name in own.keys() & weights.keys() if name.startswith("head.")}
-        weights = weights | {name: value for name, value in head.items() if len(value) != len(weights[name])}
-    expected = {name: value.shape for name, value in own.items()}
+    expected = {name: value.shape for name, value in method.state_dict().items()}
     found = {name: value.shape for name, value in weights.items()}
     if different := sorted({name for name, _ in expected.items() ^ found.items()}):
         raise UserError(
@@ -106,12 +101,15 @@ def load_weights(method: Method, weights: dict[str, torch.Tensor], origin: str |
 
 
 def start_from(model: Model, start: Model, origin: str | Path) -> None:
-    """Take all the weights of a model of the same method, and of another method's only the backbone."""
-    weights = start.method.state_dict()
+    """Take a model's weights: of another method's only the backbone, and never a head over more or fewer classes."""
+    own, weights = model.method.state_dict(), start.method.state_dict()
     if type(start.method) is not type(model.method):
-        rest = {name: value for name, value in model.method.state_dict().items() if not name.startswith("backbone.")}
+        rest = {name: value for name, value in own.items() if not name.startswith("backbone.")}
         weights = rest | {name: value for name, value in weights.items() if name.startswith("backbone.")}
         log.info("Starting from the backbone of %s, which is another method's.", origin)
+    elif isinstance(model.method, RowTrained) and model.method.classifies:
+        head = {name: own[name] for name in own.keys() & weights.keys() if name.startswith("head.")}
+        weights = weights | {name: value for name, value in head.items() if len(value) != len(weights[name])}
     load_weights(model.method, weights, origin)
 
 
