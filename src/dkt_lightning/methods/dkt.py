@@ -13,7 +13,7 @@ from dkt_lightning.data.source import Tasks
 from dkt_lightning.episode import Episode, Inputs, filled, observed
 from dkt_lightning.gp.exact import Posterior
 from dkt_lightning.gp.likelihoods import Gaussian, Likelihood
-from dkt_lightning.gp.likelihoods.level import distant_level
+from dkt_lightning.gp.likelihoods.level import start_mean
 from dkt_lightning.gp.model import GP
 from dkt_lightning.gp.objectives import Inference, Objective
 from dkt_lightning.gp.parameters import constrained_values, log_hyperprior
@@ -53,13 +53,8 @@ class DKT(FeatureMethod):
         rows = tasks.rows(Draws.of(0, "prepare", torch.arange(ROWS_LOOKED_AT, device=device)))
         y = filled(rows.y, rows.mask)
         likelihood.check(y)
-        if not isinstance(mean, ConstantMean) or mean.constant.any():
-            return
-        if (guess := likelihood.guess(y)) is not None:
-            typical = guess[0].where(observed(y, rows.mask), torch.nan).nanmedian(0).values
-            mean.raw_constant[: len(typical)] = typical.nan_to_num(0.0)
-        elif (level := distant_level(likelihood, y.to(mean.constant.dtype))) is not None:
-            mean.raw_constant[: len(level)] = level
+        if isinstance(mean, ConstantMean) and not mean.constant.any():
+            start_mean(mean.raw_constant, likelihood, y, rows.mask, lambda guesses: guesses.nanmedian(0).values)
 
     def embed(self, x: Inputs) -> Float[Tensor, "B N D"]:
         return self.normalise(self.features(x))

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from dkt_lightning.data.draws import Draws
 from dkt_lightning.data.rows import RowTasks
 from dkt_lightning.data.source import Tasks
-from dkt_lightning.episode import Inputs, Rows, TaskSpec, filled, first_input, map_inputs, observed
+from dkt_lightning.episode import Inputs, Rows, TaskSpec, filled, first_input, map_inputs
 from dkt_lightning.errors import UserError, require_positive
 from dkt_lightning.gp.likelihoods import Gaussian, Likelihood
-from dkt_lightning.gp.likelihoods.level import distant_level
+from dkt_lightning.gp.likelihoods.level import start_mean
 from dkt_lightning.gp.objectives import Objective, loo, marginal
 from dkt_lightning.gp.parameters import constrained_values, log_hyperprior
 from dkt_lightning.gp.sparse.bounds import Collapsed, expected_log_likelihood, leave_one_out
@@ -102,7 +102,9 @@ class LatentGP(Method):
             ]
             self.prior.inputs.copy_(place(torch.cat([self.embed(batch.x) for batch in batches]), inducing))
             self.posterior.separate(self.prior(self.embed(batches[0].x)))
-            self._start_mean(batches[0])
+            if self.prior.mean.requires_grad:
+                y, mask = self._targets(batches[0]), batches[0].mask
+                start_mean(self.prior.mean, self.likelihood, y, mask, lambda guesses: guesses.nanmean(0))
         self.examples.fill_(examples)
 
     def embed(self, x: Inputs) -> Float[Tensor, "N D"]:
@@ -176,16 +178,6 @@ class LatentGP(Method):
         values = {name: value for name, value in constrained_values(self.prior).items() if name != "inputs"}
         values |= {f"likelihood.{name}": value for name, value in constrained_values(self.likelihood).items()}
         return values | ({"weights": self.posterior.logits.detach().softmax(0)} if len(self.posterior.mean) > 1 else {})
-
-    def _start_mean(self, batch: Rows) -> None:
-        """Where the targets put it: counts may lie far from exp(0)."""
-        if not self.prior.mean.requires_grad:
-            return
-        if (guess := self.likelihood.guess(y := self._targets(batch))) is not None:
-            typical = guess[0].where(observed(batch.y, batch.mask), torch.nan).nanmean(0)
-            self.prior.mean[: len(typical)] = typical.nan_to_num(0.0)
-        elif (level := distant_level(self.likelihood, y)) is not None:
-            self.prior.mean[: len(level)] = level
 
     def _targets(self, batch: Rows) -> Float[Tensor, "N C"]:
         return filled(batch.y, batch.mask).to(self.dtype)

@@ -1,17 +1,34 @@
-"""Where to start the prior mean under a likelihood that is only a log density."""
+"""Where to start the prior mean of a new model: counts, for one, may lie far from exp(0)."""
 
 import math
+from collections.abc import Callable
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
+from dkt_lightning.episode import observed
 from dkt_lightning.gp.likelihoods.base import Likelihood
 
 HOPELESS = 10.0  # nats a point
 
 
-def distant_level(likelihood: Likelihood, y: Float[Tensor, "N C"]) -> Float[Tensor, " C"] | None:
+def start_mean(
+    mean: Float[Tensor, " L"],
+    likelihood: Likelihood,
+    y: Float[Tensor, "N C"],
+    mask: Bool[Tensor, "N #C"] | None,
+    centre: Callable[[Tensor], Tensor],
+) -> None:
+    """Set `mean` where the targets put it. `centre` reduces each column of guesses, in which the missing are NaN."""
+    if (guess := likelihood.guess(y)) is not None:
+        typical = centre(guess[0].where(observed(y, mask), torch.nan))
+        mean[: len(typical)] = typical.nan_to_num(0.0)
+    elif (level := _distant_level(likelihood, y.to(mean.dtype))) is not None:
+        mean[: len(level)] = level
+
+
+def _distant_level(likelihood: Likelihood, y: Float[Tensor, "N C"]) -> Float[Tensor, " C"] | None:
     """The targets' medians or their logarithms, if as constant f they explain `y` far better than zero does.
 
     Such targets are not standardised, and Adam would take thousands of steps to carry a mean to, say, 500.
