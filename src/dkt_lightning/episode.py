@@ -102,7 +102,8 @@ class Episode:
         first = torch.arange(size, device=device)
         others = size + first * queries // size + torch.arange(queries // size, device=device).unsqueeze(1)
         chosen = torch.cat([first.unsqueeze(0), others])
-        mask = torch.ones_like(self.y[..., :1], dtype=torch.bool) if (given := self.mask) is None else given
+        x, y, given = self.x, self.y, self.mask
+        mask = torch.ones_like(y[..., :1], dtype=torch.bool) if given is None else given
 
         def support(values: Tensor) -> Tensor:
             return values[:, chosen].flatten(0, 1)
@@ -112,7 +113,6 @@ class Episode:
 
         is_query = (torch.arange(size + queries, device=device) != chosen.unsqueeze(-1)).all(1).unsqueeze(-1)
         scored = (mask.unsqueeze(1) & is_query).flatten(0, 1)
-        x, y = self.x, self.y
         if classes:
             labels = known(y, mask)
             scored = scored & (query(labels) @ support(labels).sum(1).unsqueeze(-1) > 0)

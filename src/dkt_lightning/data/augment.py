@@ -36,12 +36,11 @@ class Augment:
 
     def __call__(self, images: Images, draws: Draws, image_format: ImageFormat) -> Crops:
         """Stored images in [0, 1], equally many for each of the draws' episodes, to network-sized ones."""
-        dice = draws.uniform("augment", len(images) // len(draws.keys), 16, low=-1.0).flatten(0, 1)
+        dice = _roll(draws, "augment", len(images), 16)
         if self.thicken:
             images = self._thicken(images, dice[:, :2])
         if self.crop is not None or self.flip or self.warp or self.slant or self.zoom:
-            pose = draws.uniform("pose", len(images) // len(draws.keys), 2, low=-1.0).flatten(0, 1)
-            images = self._resample(images, torch.cat([pose, dice[:, 2:13]], 1), image_format)
+            images = self._resample(images, dice[:, 2:13], draws, image_format)
         else:
             images = image_format.crop(images)
         return self._jitter(images, dice[:, 13:]) if self.jitter else images
@@ -51,15 +50,16 @@ class Augment:
         darkest_neighbour = -functional.max_pool2d(-images, 3, stride=1, padding=1)
         return images.lerp(darkest_neighbour, amount * (chance < self.thicken))
 
-    def _resample(self, images: Images, dice: Dice, image_format: ImageFormat) -> Crops:
+    def _resample(self, images: Images, dice: Dice, draws: Draws, image_format: ImageFormat) -> Crops:
         """All changes of geometry are one affine map, so each pixel is interpolated once."""
-        slant, zoom, area, aspect, across, down, mirror, *warps = dice.T[..., None, None]
+        area, aspect, across, down, mirror, *warps = dice.T[..., None, None]
         size = image_format.size
         steps = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=images.device)
         x, y = steps.expand(len(images), size, size), steps.unsqueeze(1).expand(len(images), size, size)
         if self.flip:
             x = x * mirror.sign()
         if self.slant or self.zoom:
+            slant, zoom = _roll(draws, "pose", len(images), 2).T[..., None, None]
             shrink = (-self.zoom * (zoom + 1) / 2).exp()
             x, y = (x + self.slant * slant * y) * shrink, y * shrink
         if self.warp:
@@ -79,6 +79,10 @@ class Augment:
         images = (images * brightness).clamp_(0, 1)
         images = _grey(images).mean((2, 3), keepdim=True).lerp(images, contrast).clamp_(0, 1)
         return _grey(images).lerp(images, colour).clamp_(0, 1)
+
+
+def _roll(draws: Draws, name: str, images: int, count: int) -> Dice:
+    return draws.uniform(name, images // len(draws.keys), count, low=-1.0).flatten(0, 1)
 
 
 def _grey(images: Images) -> Float[Tensor, "N 1 H W"]:
