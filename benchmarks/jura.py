@@ -28,6 +28,7 @@ from dkt_lightning.cli.main import main as dkt
 from dkt_lightning.data.catalogue import find
 from dkt_lightning.data.tables.public import PLACE
 from dkt_lightning.data.tables.rows import split_rows
+from dkt_lightning.intervals import half_width
 
 VAL_SHARE = 0.3
 Prediction = tuple[np.ndarray, np.ndarray]  # means and deviations
@@ -68,8 +69,7 @@ def scores(prediction: Prediction, truth: np.ndarray) -> pd.DataFrame:
 
 
 def with_intervals(frame: pd.DataFrame) -> str:
-    half = stats.t.ppf(0.975, len(frame) - 1) * frame.sem()
-    return "  ".join(f"{name} {frame[name].mean():.3f} +- {half[name]:.3f}" for name in frame)
+    return "  ".join(f"{name} {frame[name].mean():.3f} +- {half_width(frame[name].to_numpy()):.3f}" for name in frame)
 
 
 ALONE = "dataset.observed=[] likelihood=gaussian method.update=collapsed"

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from dkt_lightning.data.image_files import list_images
 from dkt_lightning.errors import NonFiniteError, UserError
 from dkt_lightning.files import remove_scratch, write_text, writing
-from dkt_lightning.model_header import FILE_NAME
+from dkt_lightning.model_header import FILE_NAME, file_of
 from dkt_lightning.options import Config
 from dkt_lightning.settings import defining
 
@@ -113,7 +113,7 @@ def _inputs(config: Config) -> dict[str, str]:
     hashes = {}
     for key, path in ((key, Path(str(name)).expanduser()) for key, name in named.items() if name):
         path = path if path.exists() else Path(config["data_dir"]).expanduser() / path
-        if (file := path / FILE_NAME if path.is_dir() else path).is_file():
+        if (file := file_of(path)).is_file():
             with file.open("rb") as content:
                 hashes[key] = hashlib.file_digest(content, "sha256").hexdigest()
         elif path.is_dir() and key == "dataset.path":
